@@ -1,0 +1,1 @@
+"""Find the past cases most like a new one, by image and by clinical data, inside PostgreSQL."""

@@ -1,0 +1,1 @@
+"""The embedded server, and installing or upgrading cbidr in any database."""

@@ -1,0 +1,1 @@
+"""The worker: describes images and keeps the search index current."""
