@@ -8,7 +8,9 @@ import platformdirs
 
 def home() -> Path:
     """The embedded server, logs and the worker's settings."""
-    return Path(os.environ.get("CBIDR_HOME") or platformdirs.user_data_dir("cbidr")).expanduser().resolve()
+    # Root gets a system folder, which the account that runs PostgreSQL for it can reach.
+    default = platformdirs.user_data_dir("cbidr", use_site_for_root=True)
+    return Path(os.environ.get("CBIDR_HOME") or default).expanduser().resolve()
 
 
 def cache() -> Path:
