@@ -73,6 +73,10 @@ def _cut_values(picture: Picture, window: Window, tight: Window, dimensions: int
     return values.mean(axis=2) if values.ndim > dimensions else values.copy()
 
 
+def _size(picture: Picture) -> str:
+    return f"{picture.width} x {picture.height} pixels"
+
+
 def _read_shape(text: str) -> tuple[Kind, list[float]]:
     try:
         numbers = [float(word) for word in re.findall(r"[^\s,;()<>\[\]]+", text)]
@@ -84,7 +88,7 @@ def _read_shape(text: str) -> tuple[Kind, list[float]]:
         if len(numbers) >= 4 and len(numbers) % 2 == 0 and "<" not in text:
             return "box" if len(numbers) == 4 else "polygon", numbers
     raise ImageError(
-        f"{text[:60]!r} is not a region: give a box x1,y1,x2,y2, a circle x,y,r or a polygon x1,y1,x2,y2,x3,y3"
+        f"{text[:60]!r} is not a region: give a box x1,y1,x2,y2, a circle x,y,r or a polygon x1,y1,x2,y2,..."
     )
 
 
@@ -97,8 +101,6 @@ def _locate_shape(picture: Picture, text: str) -> tuple[Window, Mask]:
         xs, ys = numbers[::2], numbers[1::2]
     if min(xs) == max(xs) or min(ys) == max(ys):
         raise EmptyRegion(f"the {kind} has no area")
-    if max(xs) <= 0 or max(ys) <= 0 or min(xs) >= picture.width or min(ys) >= picture.height:
-        raise ImageError(f"the {kind} lies outside the image of {picture.width} x {picture.height} pixels")
     rows, columns = _span(ys, picture.height), _span(xs, picture.width)
     down, across = np.arange(rows.start, rows.stop) + 0.5, np.arange(columns.start, columns.stop) + 0.5
     if kind == "circle":
@@ -107,6 +109,8 @@ def _locate_shape(picture: Picture, text: str) -> tuple[Window, Mask]:
         inside = _fill_polygon(xs, ys, across, down)
     else:
         inside = np.ones((down.size, across.size), bool)
+    if not inside.any() and (min(xs + ys) < 0 or max(xs) > picture.width or max(ys) > picture.height):
+        raise ImageError(f"the {kind} lies outside the image of {_size(picture)}")
     return (rows, columns), inside
 
 
@@ -135,9 +139,9 @@ def _locate_mask(picture: Picture, text: str) -> tuple[Window, Mask]:
     except (ImageError, ValueError) as error:
         raise ImageError(f"the mask cannot be used: {error}") from None
     if (mask.width, mask.height) != (picture.width, picture.height):
-        raise ImageError(
-            f"the mask is {mask.width} x {mask.height} pixels and the image {picture.width} x {picture.height}"
-        )
+        raise ImageError(f"the mask is {_size(mask)} and the image {_size(picture)}")
     level = np.abs(mask.values.max(axis=2) if mask.values.ndim == 3 else mask.values)
+    if 0 < level.min() < level.max():
+        raise ImageError("the mask has no black background: save it with 0 outside the region")
     # JPEG leaves faint ripples around every edge.
     return np.s_[:, :], level > (level.max() / 2 if header.format == "JPEG" else 0)

@@ -1,11 +1,11 @@
 """Contact sheets: a query beside what was found for it."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont
 
 from cbidr_sql.images.picture import Picture
@@ -82,9 +82,8 @@ def _fit(picture: Picture, side: int) -> Image.Image:
 
 
 def _lines(caption: str) -> list[str]:
-    # Pillow's own font, the only one sure to be there, has no accented letters.
-    letters = unicodedata.normalize("NFKD", caption)
-    return "".join(c for c in letters if not unicodedata.combining(c)).splitlines()[:_MOST_LINES]
+    # Pillow's own font, the only one sure to be there, has little beyond ASCII.
+    return anyascii(caption).splitlines()[:_MOST_LINES]
 
 
 def _shorten(line: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> str:

@@ -82,6 +82,8 @@ def unwindowed(values: Pixels) -> Display:
 
 
 def _on_steps(values: Pixels, step: float, slack: float) -> bool:
+    if step >= 1 and (values != np.rint(values)).any():
+        return False
     return bool((np.abs(np.rint(values / step) * step - values) <= slack).all())
 
 
@@ -109,10 +111,10 @@ def palette_tones(palette: Pixels) -> Display:
     return (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
 
 
-def plain_picture(samples: Pixels, *, inverse: bool = False) -> Picture:
+def plain_picture(samples: Pixels) -> Picture:
     """The picture of samples that come with no rescale and no window."""
     if samples.dtype.kind not in "uif":
         raise ImageError(f"pixels of type {samples.dtype} cannot be shown")
     stored = np.ascontiguousarray(flatten(samples))
     display = stored if stored.dtype == np.uint8 else map_levels(stored, unwindowed)
-    return Picture(~display if inverse else display, partial(np.asarray, stored))
+    return Picture(display, partial(np.asarray, stored))

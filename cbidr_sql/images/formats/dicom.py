@@ -8,6 +8,7 @@ from io import BytesIO
 from itertools import islice
 from typing import Any, BinaryIO, cast
 
+import numpy as np
 from pydicom import DataElement, Dataset, dcmwrite, uid
 from pydicom.datadict import keyword_for_tag
 from pydicom.encaps import encapsulate, generate_frames, get_frame, parse_basic_offsets, parse_fragments
@@ -110,9 +111,19 @@ class FileReader:
             yield piece
 
     def _native(self, index: int, *, raw: bool) -> tuple[Pixels, dict[str, str | int]]:
+        if self._dataset.BitsAllocated == 1:
+            return self._bits(index), {}
         self._file.seek(self._start)
         options = self._pixel_options()
         return get_decoder(self._syntax).as_array(self._file, index=index, raw=raw, **options)
+
+    def _bits(self, index: int) -> Pixels:
+        """pydicom misreads a frame that starts within a byte."""
+        rows, columns = self._dataset.Rows, self._dataset.Columns
+        offset, skip = divmod(index * rows * columns, 8)
+        self._file.seek(self._start + offset)
+        packed = np.frombuffer(self._file.read(rows * columns // 8 + 2), np.uint8)
+        return np.unpackbits(packed, bitorder="little")[skip : skip + rows * columns].reshape(rows, columns)
 
     def _pixel_options(self) -> dict[str, Any]:
         keyword = keyword_for_tag(self._pixel_tag)

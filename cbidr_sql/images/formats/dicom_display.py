@@ -120,7 +120,8 @@ def _voi_step(dataset: Dataset) -> Callable[[Pixels], Display]:
         return _Lut(luts[0], dataset, signed=signed and not dataset.get("ModalityLUTSequence")).tones
     centre, width = _first(dataset, "WindowCenter"), _first(dataset, "WindowWidth")
     if centre is None or width is None or width <= 0:
-        return unwindowed
+        bits = dataset.get("BitsStored") or 8
+        return partial(ramp, black=0, white=2**bits - 1) if bits < 8 else unwindowed
     function = dataset.get("VOILUTFunction")
     if function == "SIGMOID":
         return partial(_sigmoid, centre, width)

@@ -90,5 +90,6 @@ def _copy(dataset: Dataset) -> Dataset:
     """Elements are shared with the original: replace them, and never assign to their values."""
     twin = Dataset(dict(dataset.items()))
     twin.file_meta = copy.deepcopy(dataset.file_meta)
-    twin.set_original_encoding(*dataset.original_encoding, dataset.original_character_set)
+    implicit, little = dataset.original_encoding
+    twin.set_original_encoding(implicit, little, dataset.original_character_set)
     return twin

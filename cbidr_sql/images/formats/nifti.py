@@ -68,7 +68,8 @@ class FileReader:
         if self._dtype.names:
             return replace(plain_picture(structured_to_unstructured(stored)), spacing=(down, across))
         stored = np.ascontiguousarray(stored)
-        physical = partial(rescale, *self._header.get_slope_inter())
+        slope, intercept = self._header.get_slope_inter()
+        physical = partial(rescale, slope, intercept)
         black, white = float(self._header["cal_min"]), float(self._header["cal_max"])
         tones = partial(ramp, black=black, white=white) if white > black else unwindowed
         display = map_levels(stored, lambda levels: tones(physical(levels)))

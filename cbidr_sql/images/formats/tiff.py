@@ -1,6 +1,7 @@
 """TIFF, through tifffile: Pillow reads neither 64-bit floats nor all of 16-bit colour."""
 
 import logging
+import math
 from collections.abc import Iterator
 from io import BytesIO
 from typing import BinaryIO
@@ -8,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 import tifffile
 from PIL import Image
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from cbidr_sql.images.errors import CutShort, ImageError
 from cbidr_sql.images.formats.orientation import ORIENTATION_TAG, upright, upright_size
@@ -19,6 +20,8 @@ from cbidr_sql.images.tones import flatten, palette_tones, plain_picture
 
 # What matters among its complaints is raised here, and need not be printed too.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 
 
 class FileReader:
@@ -43,12 +46,11 @@ class FileReader:
         return Header("TIFF", self.frames, *size)
 
     def picture(self, index: int) -> Picture:
-        page = self._page(index)
-        return plain_picture(_samples(page), inverse=page.photometric == PHOTOMETRIC.MINISWHITE)
+        return plain_picture(_samples(self._page(index)))
 
     def pieces(self) -> Iterator[bytes]:
         for page in map(self._page, range(self.frames)):
-            yield write_tiff(_samples(page), inverse=page.photometric == PHOTOMETRIC.MINISWHITE)
+            yield write_tiff(_samples(page))
 
     def _page(self, index: int) -> TiffPage:
         return self._tiff.pages[self._numbers[index]].aspage()
@@ -59,10 +61,10 @@ class FileReader:
         return any(handle.read(self._tiff.tiff.offsetsize))
 
 
-def write_tiff(samples: Pixels, *, inverse: bool = False) -> bytes:
+def write_tiff(samples: Pixels) -> bytes:
     """Uncompressed, so that the bytes depend on no compressor's version."""
     samples = flatten(samples)
-    photometric = "rgb" if samples.ndim == 3 else "miniswhite" if inverse else "minisblack"
+    photometric = "rgb" if samples.ndim == 3 else "minisblack"
     out = BytesIO()
     tifffile.imwrite(out, samples, photometric=photometric, metadata=None, software=False)
     return out.getvalue()
@@ -70,7 +72,7 @@ def write_tiff(samples: Pixels, *, inverse: bool = False) -> bytes:
 
 def _check_page(page: TiffPage, frames: int, size: int) -> None:
     check_pixels(page.imagewidth, page.imagelength, frames)
-    check_bytes(page.nbytes)
+    check_bytes(max(page.nbytes, math.prod(page.chunks) * page.bitspersample // 8))
     if page.imagedepth > 1:
         raise ImageError("TIFF volumes within one page are not supported: save a page for each slice")
     ends = [start + length for start, length in zip(page.dataoffsets, page.databytecounts, strict=True)]
@@ -90,14 +92,18 @@ def _colours(samples: Pixels, page: TiffPage) -> Pixels:
     alpha = int(page.extrasamples[:1] == (EXTRASAMPLE.UNASSALPHA,))
     if kind == PHOTOMETRIC.PALETTE and page.colormap is not None:
         return palette_tones(page.colormap).T[samples[..., 0].astype(np.uint16)]
+    top = 2**page.bitspersample - 1
     if page.bitspersample in (1, 2, 4):
-        samples = samples.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
+        samples, top = samples.astype(np.uint8) * np.uint8(255 // top), 255
+    if kind == PHOTOMETRIC.MINISWHITE:
+        grey = samples[..., 0]
+        grey[:] = top - grey if grey.dtype.kind == "u" else -1 - grey if grey.dtype.kind == "i" else 1 - grey
     if kind in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
         if samples.shape[2] > 1 and not set(page.extrasamples) - {EXTRASAMPLE.UNSPECIFIED}:
             raise ImageError(f"the TIFF file has {samples.shape[2]} channels that are neither grey nor RGB")
         return samples[..., : 1 + alpha]
     # The JPEG codec has already turned YCbCr into RGB.
-    if kind == PHOTOMETRIC.RGB or (kind == PHOTOMETRIC.YCBCR and page.is_jpeg):
+    if kind == PHOTOMETRIC.RGB or (kind == PHOTOMETRIC.YCBCR and page.compression in _JPEG):
         return samples[..., : 3 + alpha]
     mode = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr"}.get(PHOTOMETRIC(kind))
     if mode is None or samples.dtype != np.uint8:
