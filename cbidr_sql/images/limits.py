@@ -5,6 +5,7 @@ from cbidr_sql.images.errors import ImageError
 MAX_BYTES = 1_000_000_000  # a file of one frame, which must fit a bytea
 MAX_VOLUME_BYTES = 16_000_000_000  # a file of several frames, which is stored a frame at a time
 MAX_PIXELS = 120_000_000  # in one frame
+MAX_SIDE = 65_535
 MAX_VOLUME_PIXELS = 8_000_000_000  # in all frames together
 MAX_FRAMES = 50_000
 
@@ -23,9 +24,10 @@ def check_frames(frames: int) -> None:
 def check_pixels(width: int, height: int, frames: int = 1) -> None:
     if min(width, height, frames) < 1:
         raise ImageError(f"the image has no pixels: {frames} frames of {width} x {height}")
-    if width * height > MAX_PIXELS:
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise ImageError(
-            f"the image is too large: {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}"
+            f"the image is too large: {width:,} x {height:,} pixels, "
+            f"and the limits are {MAX_PIXELS:,} in all and {MAX_SIDE:,} a side"
         )
     check_frames(frames)
     if width * height * frames > MAX_VOLUME_PIXELS:

@@ -47,13 +47,15 @@ def rescale(slope: float | None, intercept: float | None, stored: Pixels) -> Pix
 def ramp(values: Pixels, black: float, white: float) -> Display:
     """Linear from `black` to `white`, clipped outside. Where they are equal, a threshold. NaN is black."""
     if white <= black:
-        return quantise(values > black)
-    return quantise((np.asarray(values, np.float64) - black) / (white - black))
+        return quantise((values > black).astype(np.float32))
+    brightness = np.subtract(values, black, dtype=np.float64)
+    brightness /= white - black
+    return quantise(brightness)
 
 
 def quantise(brightness: Pixels) -> Display:
-    """From 0..1 to 0..255."""
-    scaled = np.fmax(brightness, 0.0)
+    """From 0..1 to 0..255. Works in `brightness`, to spare a large image a copy."""
+    scaled = np.fmax(brightness, 0.0, out=brightness)
     np.minimum(scaled, 1.0, out=scaled)
     scaled *= 255
     tones: Display = np.rint(scaled, out=scaled).astype(np.uint8)

@@ -97,7 +97,7 @@ def test_a_real_cut_file_fails_on_its_header(shared_data):
     ("data", "cause"),
     [
         (png_claiming(60000, 60000), "image is too large"),
-        (b"P5 60000 60000 255\n", "image is too large"),
+        (b"P5 9000000 2 255\n", "image is too large"),
         (dicom(GREY, Rows=60000, Columns=60000), "image is too large"),
         (dicom(GREY, NumberOfFrames=10**6), "too many frames"),
         (nifti(GREY, dim=[3, 9000, 9000, 9000, 1, 1, 1, 1]), "volume is too large"),
