@@ -1,0 +1,162 @@
+"""A folder's images, listed in a scratch database and found by the names that a table gives them."""
+
+import hashlib
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from cbidr_sql.images.errors import ImageError, NotAnImage
+from cbidr_sql.images.headers import HEAD_BYTES, read_header, recognise
+from cbidr_sql.images.limits import MAX_BYTES
+from cbidr_sql.importing.folders import READ_ERRORS, Folder, open_folder
+from cbidr_sql.importing.report import Finding, Report
+from cbidr_sql.importing.tables.text import clean
+
+_EXTENSION = re.compile(r"\.(png|jpe?g|tiff?|bmp|p[bgpn]m|webp|gif|dcm|dicom|ima|nii(\.gz)?)$", re.IGNORECASE)
+_MASK_WORD = "(masks?|seg|segmentations?)"
+_MASK_NAME = re.compile(rf"(^|/){_MASK_WORD}/|(^|[-_. /]){_MASK_WORD}([-_ ]?\d+)?$", re.IGNORECASE)
+
+# A key is a path from its last part to its first, so that an index finds all paths with one ending.
+_SCHEMA = """
+    create table images (file text primary key, size integer, sha256 text, format text, frames integer,
+                         problem text, mask integer) without rowid;
+    create table keys (rank integer, key text, path text, primary key (key, rank, path)) without rowid;
+"""
+_NAME, _STEM, _FOLDER = range(3)
+_AFTER_SLASH = chr(ord("/") + 1)
+
+
+class Image(NamedTuple):
+    file: str
+    size: int
+    sha256: str
+    format: str | None = None
+    frames: int = 1
+    problem: str | None = None
+    mask: bool = False
+
+
+class Match(NamedTuple):
+    paths: list[str]  # more than one if the reference is ambiguous; a folder's ends in a slash
+    agrees: bool = True  # no folder in the reference differs from the file's
+
+
+@contextmanager
+def scratch_database() -> Iterator[sqlite3.Connection]:
+    """Private, on disk once it outgrows a small cache, and gone with the process."""
+    with closing(sqlite3.connect("")) as scratch:
+        yield scratch
+
+
+@contextmanager
+def open_catalogue(path: Path, report: Report, on_file: Callable[[], None]) -> Iterator["Catalogue"]:
+    with open_folder(path) as folder, scratch_database() as scratch:
+        catalogue = Catalogue(folder, scratch)
+        catalogue.scan(report, on_file)
+        yield catalogue
+
+
+def path_parts(reference: str) -> list[str]:
+    return [part for part in re.split(r"[/\\]", reference) if part not in ("", ".", "..")]
+
+
+def _key(reference: str) -> str:
+    return "".join(f"{clean(part).casefold()}/" for part in reversed(path_parts(reference)))
+
+
+class Catalogue:
+    def __init__(self, folder: Folder, scratch: sqlite3.Connection) -> None:
+        self.folder, self.scratch = folder, scratch
+        self._above = _key(str(folder.path))
+        scratch.executescript(_SCHEMA)
+
+    def scan(self, report: Report, on_file: Callable[[], None]) -> None:
+        for name, size in self.folder.files(report):
+            on_file()
+            try:
+                image = self._examine(name, size)
+            except NotAnImage:
+                report.note(Finding.NOT_AN_IMAGE, name)
+            except (ImageError, *READ_ERRORS) as error:
+                report.note(Finding.UNREADABLE, f"{name}: {getattr(error, 'strerror', None) or error}")
+            else:
+                self._add(image)
+
+    def _examine(self, name: str, size: int) -> Image:
+        format, frames, problem = None, 1, None
+        with self.folder.open(name) as file:
+            known = recognise(file.read(HEAD_BYTES))
+            if not known and not _EXTENSION.search(name):
+                raise NotAnImage
+            try:
+                header = read_header(file)
+                format, frames = header.format, header.frames
+            except ImageError as error:
+                # A DICOM report is no image. A .png that is none has been damaged, and is kept to show it.
+                if size > MAX_BYTES or (known and isinstance(error, NotAnImage)):
+                    raise
+                problem = str(error)
+            file.seek(0)
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        return Image(name, size, sha256, format, frames, problem, bool(_MASK_NAME.search(_stem(name))))
+
+    def _add(self, image: Image) -> None:
+        self.scratch.execute("insert into images values (?, ?, ?, ?, ?, ?, ?)", image)
+        keys = [(_NAME, _key(image.file), image.file), (_STEM, _key(_stem(image.file)), image.file)]
+        folders = (image.file[: slash.end()] for slash in re.finditer("/", image.file))
+        keys += [(_FOLDER, _key(folder), folder) for folder in folders]
+        self.scratch.executemany("insert or ignore into keys values (?, ?, ?)", keys)
+
+    def images(self) -> Iterator[Image]:
+        return map(Image._make, self.scratch.execute("select * from images order by file"))
+
+    def image(self, file: str) -> Image | None:
+        row = self.scratch.execute("select * from images where file = ?", [file]).fetchone()
+        return Image._make(row) if row else None
+
+    def files_at(self, path: str) -> Iterator[str]:
+        """The file of a match, or the files in its folder that are not masks."""
+        if not path.endswith("/"):
+            return iter([path])
+        query = "select file from images where file > ? and file < ? and not mask"
+        return (file for (file,) in self.scratch.execute(query, [path, path[:-1] + _AFTER_SLASH]))
+
+    def set_mask(self, file: str, mask: bool) -> None:
+        self.scratch.execute("update images set mask = ? where file = ?", [mask, file])
+
+    def find(self, reference: str, *, mask: bool = False, other_than: str | None = None) -> Match | None:
+        """The file or folder whose path ends as `reference` does, or that is an ending of `reference`."""
+        whole = key = _key(reference)
+        while key:
+            last = key[:-1] + _AFTER_SLASH if key == whole else key + " "
+            found = self.scratch.execute(
+                "select rank, key, path from keys where key >= ? and key < ? and path is not ? limit 16",
+                [key, last, other_than],
+            ).fetchall()
+            if found:
+                ranks = {
+                    (
+                        rank,
+                        bool(_MASK_NAME.search(_stem(path))) != mask,
+                        at != key,
+                        not _ends(path, reference),
+                        path,
+                    )
+                    for rank, at, path in found
+                }
+                paths = sorted(rank[-1] for rank in ranks if rank[:-1] == min(ranks)[:-1])
+                return Match(paths, agrees=key == whole or (key + self._above).startswith(whole))
+            key = key[: key.rfind("/", 0, -1) + 1]
+        return None
+
+
+def _stem(name: str) -> str:
+    return _EXTENSION.sub("", name)
+
+
+def _ends(path: str, reference: str) -> bool:
+    """In the same letter case, which tells `a.png` from `A.png`."""
+    return path.endswith(reference) or _stem(path).endswith(reference)

@@ -1,0 +1,92 @@
+"""The loading step: makes or updates the table. It needs no worker, and attaches nothing."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+from cbidr_sql.client import Client
+from cbidr_sql.errors import CbidrError
+from cbidr_sql.importing.attaching import releasing, settings
+from cbidr_sql.importing.options import Options
+from cbidr_sql.importing.plan import Plan
+from cbidr_sql.importing.report import Finding, Report
+from cbidr_sql.importing.target import Target
+from cbidr_sql.importing.writing import Writer
+
+# Starts a stage, given its name and its number of files if known, and returns what to call after each file.
+Stage = Callable[[str, int | None], Callable[[], None]]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    target: Target
+    roles: dict[str, Any]  # arguments for attach
+    headings: dict[str, str]  # each column's heading in the table
+    file_column: str | None
+    report: Report
+
+
+def load(
+    client: Client,
+    name: str,
+    options: Options,
+    *,
+    report: Report | None = None,
+    stage: Stage = lambda *_: lambda: None,
+) -> Loaded:
+    report = report or Report()
+    target = Target(client.connection, name)
+    with target.claim(), ExitStack() as stack:
+        if target.columns and options.link != (target.columns.get("image") == "text"):
+            advice = "without" if options.link else "with"
+            raise CbidrError(f"{name} was imported {advice} --link; do so again, or choose another name")
+        plan = Plan(options, target, report, stack, stage("Reading files", None))
+        with client.connection.transaction():
+            if target.columns:
+                _compare_files(target, plan, report)
+                _alter(client, target, plan)
+            else:
+                target.create(plan.columns, plan.catalogue.folder.path)
+            for column, heading in plan.headings.items():
+                if column not in target.table_columns:
+                    target.set_heading(column, heading)
+        Writer(target, plan, report).write(stage("Storing images", plan.count))
+        if report.rows["added"]:
+            target.run("analyze {table}")
+    current = settings(client, name)
+    from_headers = {
+        role: role
+        for role in ("patient", "series")
+        if role in plan.header_columns and not current.get(role) and target.has_values(role)
+    }
+    return Loaded(target, from_headers | plan.roles, plan.headings, plan.file_column, report)
+
+
+def _compare_files(target: Target, plan: Plan, report: Report) -> None:
+    """Under the same name, another folder may hold another patient's image."""
+    folder = plan.catalogue.folder.path
+    is_elsewhere = target.origin != str(folder)
+    with closing(target.files()) as files:
+        for file, sha256 in files:
+            image = plan.catalogue.image(file)
+            if image is None:
+                report.note(Finding.GONE, file)
+            elif is_elsewhere and image.sha256 != sha256 and not plan.options.overwrite:
+                raise CbidrError(
+                    f"{target.name} holds another {file!r}, and was made from {target.origin}; "
+                    "rename the file, or replace the stored one with --overwrite"
+                )
+    if is_elsewhere and not report.counts[Finding.GONE]:  # the folder has moved
+        target.set_origin(folder)
+
+
+def _alter(client: Client, target: Target, plan: Plan) -> None:
+    for column, type in plan.columns.items():
+        if column not in target.columns:
+            target.add(column, type)
+    changed = {column: type for column, type in plan.columns.items() if target.columns[column] != type}
+    if changed:
+        with releasing(client, target.name, changed):
+            for column, type in changed.items():
+                target.retype(column, type, plan.has_row)
