@@ -13,7 +13,7 @@ from cbidr_sql.cli.common import format_option, print_rows, with_client
 from cbidr_sql.cli.names import table_name
 from cbidr_sql.cli.progress import progress_bar, wait_for_descriptors
 from cbidr_sql.client import Client
-from cbidr_sql.importing.attaching import attach, settings
+from cbidr_sql.importing.attaching import settings
 from cbidr_sql.importing.loading import load
 from cbidr_sql.importing.options import Options
 from cbidr_sql.importing.plan import PARENT_FOLDER
@@ -99,7 +99,7 @@ def command(
         loaded = load(client, name, options, report=Report(tell if verbose else None), stage=stage)
     if options.link:
         allow(options.folder.resolve())
-    attach(client, name, loaded.roles, descriptors)
+    client.attach(name, **loaded.roles, descriptors=list(descriptors) or None)
     wait_for_descriptors(client, name)
     for failure in client.failures(name):
         query = "select file from {table} where id = $1"

@@ -82,6 +82,9 @@ def _compare_files(target: Target, plan: Plan, report: Report) -> None:
 
 
 def _alter(client: Client, target: Target, plan: Plan) -> None:
+    region = plan.columns["region"] if "region" in plan.roles else None
+    if region and ("region" in target.table_columns or target.columns.get("region", region) != region):
+        raise CbidrError(f"{target.name} has another kind of region column already; choose another name")
     for column, type in plan.columns.items():
         if column not in target.columns:
             target.add(column, type)

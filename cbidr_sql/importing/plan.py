@@ -1,6 +1,6 @@
 """What the collection should hold: its columns, their roles, and the cases of each image.
 
-Making a plan reads the folder and the table, and writes nothing. Every refusal comes from here.
+Making a plan reads the folder and the table, and writes nothing.
 """
 
 import re

@@ -13,7 +13,7 @@ class Finding(Enum):
     UNREADABLE = "files that could not be stored"
     BROKEN = "broken images"
     NOT_DESCRIBED = "images that could not be described (see cbidr.failures)"
-    MASK = "masks, not imported as cases"
+    MASK = "masks, and images that only another column names, left out"
     ABOVE_HEADER = "lines above the table's header, left out"
     ROW_WITHOUT_IMAGE = "rows without an image, left out"
     IMAGE_WITHOUT_ROW = "images without a row"

@@ -17,7 +17,7 @@ def summarise(loaded: Loaded, settings: Mapping[str, Any]) -> dict[str, Any]:
     target, report = loaded.target, loaded.report
     counts = SQL(", ").join(SQL("count({})").format(Identifier(column)) for column in target.columns)
     rows, *known = target.run("select count(*), {counts} from {table}", counts=counts).fetchall()[0]
-    roles = {settings[role]: role for role in ROLES if role != "clinical" and settings.get(role)}
+    roles = {settings[role]: role for role in ROLES if settings.get(role)}
     roles.setdefault(loaded.file_column, "names the file")
     clinical = settings.get("clinical") or []
     columns = [

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, nullcontext
-from functools import cache
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -30,7 +30,7 @@ class Writer:
     def __init__(self, target: Target, plan: Plan, report: Report) -> None:
         self._target, self._plan, self._report = target, plan, report
         self._cursor = psycopg.RawCursor(target.connection)
-        self._statement = cache(self._compose)
+        self._statement = lru_cache(256)(self._compose)
 
     def write(self, on_file: Callable[[], None]) -> None:
         """A batch is a transaction, so an interrupted import leaves whole images and loses one batch."""

@@ -5,7 +5,7 @@ import pytest
 
 from cbidr_sql.errors import CbidrError
 from cbidr_sql.importing import writing
-from cbidr_sql.importing.attaching import attach, settings
+from cbidr_sql.importing.attaching import settings
 from cbidr_sql.importing.report import Finding
 from cbidr_sql.importing.target import Target
 
@@ -114,8 +114,8 @@ def test_a_second_batch_follows_the_first(put, run, rows, folder):
 def test_an_attached_column_changes_its_type_and_roles_stay(put, run, rows, client):
     put("a.png", "b.png")
     loaded = run("file,age,signs,class\na,50,no,x\nb,60,itch,y\n", clinical=["age", "signs"], label="class")
-    attach(client, "cases", loaded.roles)
-    attach(client, "cases", run("file,age,signs,class\na,50.5,no,1\nb,60,itch&pain,2\n").roles)
+    client.attach("cases", **loaded.roles)
+    client.attach("cases", **run("file,age,signs,class\na,50.5,no,1\nb,60,itch&pain,2\n").roles)
     assert rows("age, signs, class") == [(50.5, ["no"], 1), (60, ["itch", "pain"], 2)]
     now = settings(client, "cases")
     assert (now["clinical"], now["label"], now["coding"]["signs"]["kind"]) == (
@@ -131,6 +131,14 @@ def test_a_change_of_type_loses_no_value(put, run, rows):
     with pytest.raises(CbidrError, match=r"the value for 'b.png' would be lost"):
         run("file,grade\na,3\n", kinds={"grade": "number"})
     assert rows("grade") == ["high", "low"]
+
+
+def test_a_region_does_not_replace_a_column_of_that_name(put, run, rows):
+    put("a.png")
+    run("file,region,roi\na,arm,1 2 3\n")
+    with pytest.raises(CbidrError, match="another kind of region column"):
+        run("file,region,roi\na,arm,1 2 3\n", region=["roi"])
+    assert rows("region") == ["arm"]
 
 
 def test_linked_files_follow_a_change_and_a_move(put, run, rows, folder, draw):
