@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from cbidr_sql.cli import printable
 from cbidr_sql.cli.common import format_option, print_rows, with_client
 from cbidr_sql.cli.names import table_name
 from cbidr_sql.cli.progress import progress_bar, wait_for_descriptors
@@ -86,6 +87,8 @@ def command(
     """Make collection NAME from the images in FOLDER (or a zip), or bring it up to date."""
     options = _options(given)
     name = table_name(client, name)
+    if options.link and options.folder.is_dir():  # first: a running worker reads new rows at once
+        allow(options.folder)
     with progress_bar() as bar:
 
         def stage(description: str, total: int | None) -> Callable[[], None]:
@@ -94,11 +97,9 @@ def command(
             return partial(bar.advance, bar.add_task(description, total=total))
 
         def tell(finding: Finding, item: str) -> None:
-            bar.console.out(_printable(f"{finding.value}: {item}"), highlight=False)
+            bar.console.out(printable(f"{finding.value}: {item}"), highlight=False)
 
         loaded = load(client, name, options, report=Report(tell if verbose else None), stage=stage)
-    if options.link:
-        allow(options.folder.resolve())
     client.attach(name, **loaded.roles, descriptors=list(descriptors) or None)
     wait_for_descriptors(client, name)
     for failure in client.failures(name):
@@ -143,9 +144,4 @@ def _print(summary: dict[str, Any], output_format: str) -> None:
             lines.append(f"  and {found['count'] - SHOWN:,} more (--verbose lists all)")
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     for line in lines:
-        click.echo(_printable(line), err=output_format == "csv")
-
-
-def _printable(text: str) -> str:
-    """A file's name must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+        click.echo(printable(line), err=output_format == "csv")

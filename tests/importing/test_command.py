@@ -1,0 +1,75 @@
+"""The command around the loading step. Describing is the worker's, and is not waited for here."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from cbidr_sql.cli import cbidr, import_command
+from cbidr_sql.sources.roots import allowed
+
+
+@pytest.fixture
+def cli(url, folder, monkeypatch):
+    monkeypatch.setattr(import_command, "wait_for_descriptors", lambda *_: None)
+
+    def cli(name, *options):
+        arguments = ["import", name, str(folder), "--database", url, *map(str, options)]
+        return CliRunner().invoke(cbidr, arguments, catch_exceptions=False)
+
+    return cli
+
+
+def test_the_summary_gives_types_codings_and_findings(put, cli, tmp_path):
+    put(*(f"{n}.png" for n in range(41)))
+    table = tmp_path / "cases.csv"
+    lines = (f"{n},{20 + n},{['itch|pain', 'no'][n % 2]},{n % 3 == 0}\n" for n in range(40))
+    table.write_text("Scan,Age,Signs,Sick\n" + "".join(lines))
+    options = ["--table", table, "--file-column", "scan", "--label", "Sick", "--clinical", "Age, Signs"]
+    summary = json.loads(cli("My cases", *options, "--format", "json").stdout)
+    assert (summary["collection"], summary["rows"], summary["added"]) == ('"My cases"', 41, 41)
+    columns = {column["column"]: column for column in summary["columns"]}
+    assert (columns["age"]["type"], columns["age"]["known"], columns["sick"]["role"]) == (
+        "bigint",
+        40,
+        "label",
+    )
+    assert "bins cut at" in columns["age"]["coding"]
+    assert columns["signs"]["coding"] == "set, 3 values"
+    assert summary["findings"] == {"image_without_row": {"count": 1, "items": ["40.png"]}}
+
+    again = cli("My cases").stdout
+    assert "0 added, 0 updated, 41 unchanged" in again
+    assert "set, 3 values" in again
+
+
+def test_long_lists_are_cut_and_names_stay_text(put, cli):
+    put("a.png")
+    put(*(f"[red]\x1b[2J{n}.txt" for n in range(12)), content=b"note")
+    result = cli("cases", "--verbose")
+    assert "and 2 more" in result.stdout
+    assert result.stderr.count(r"[red]\x1b[2J") == 12
+    assert "\x1b" not in result.output
+
+
+def test_link_allows_the_folder(put, cli, folder, client):
+    put("benign/a.png")
+    cli("cases", "--link", "--label-from-folder")
+    assert allowed() == [folder]
+    assert client.collections()[0]["label"] == "label"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--region", "roi"], "--region needs --table"),
+        (["--label", "a", "--label-from-folder"], "only one of"),
+        (["--patient-pattern", "("], "not a regular expression"),
+        (["--type", "age=float"], "write COLUMN="),
+    ],
+)
+def test_options_that_cannot_work(put, cli, options, message):
+    put("a.png")
+    result = cli("cases", *options)
+    assert result.exit_code == 2
+    assert message in result.stderr
