@@ -21,8 +21,9 @@ MAX_BUFFERS_MB = 8192
 
 
 class EmbeddedServer:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, new_major: str = NEW_MAJOR) -> None:
         self.home = home
+        self.new_major = new_major
         self.folder = home / "server"
         self.data = self.folder / "data"
         self.log = self.folder / "postgresql.log"
@@ -31,7 +32,7 @@ class EmbeddedServer:
     def major(self) -> str:
         """A data folder opens only under the major version that made it."""
         stamp = self.data / "PG_VERSION"
-        return stamp.read_text().strip() if stamp.exists() else NEW_MAJOR
+        return stamp.read_text().strip() if stamp.exists() else self.new_major
 
     @property
     def programs(self) -> Path:
@@ -58,18 +59,19 @@ class EmbeddedServer:
         self.home.mkdir(parents=True, exist_ok=True)
         return FileLock(self.home / "server.lock", is_singleton=True)
 
-    def is_running(self) -> bool:
+    def pid(self) -> int | None:
+        """The running server's process, if any."""
         try:
             process = psutil.Process(int((self.data / "postmaster.pid").read_text().partition("\n")[0]))
             # After a reboot the number may be another program's.
-            return str(self.data) in process.cmdline()
+            return process.pid if str(self.data) in process.cmdline() else None
         except (FileNotFoundError, ValueError, psutil.Error):
-            return False
+            return None
 
     def start(self) -> None:
         """Install, create and start whatever is missing. Safe beside other callers."""
         with self.lock():
-            if self.is_running():
+            if self.pid():
                 return
             binaries.install(self.programs.parent, self.major)
             for folder in (self.folder, self.socket_folder):
@@ -84,7 +86,7 @@ class EmbeddedServer:
 
     def stop(self) -> None:
         with self.lock():
-            if self.is_running():
+            if self.pid():
                 self._run("pg_ctl", "stop", "--wait", "--timeout=600", "--mode=fast", "-D", self.data)
 
     def _create(self) -> None:
@@ -93,7 +95,9 @@ class EmbeddedServer:
         self._run(
             "initdb", "-D", draft, f"--username={SUPERUSER}", "--encoding=UTF8", "--data-checksums",
             "--auth-local=trust", "--auth-host=reject",
-            "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8",
+            "--locale=C",
+            # Knows Unicode's cases, and does not change with the system's libraries.
+            *(["--locale-provider=builtin", "--builtin-locale=C.UTF-8"] if int(self.major) >= 17 else []),
         )  # fmt: skip
         with (draft / "postgresql.conf").open("a") as settings:
             settings.write("include 'cbidr.conf'\n")

@@ -1,0 +1,3 @@
+from cbidr_sql.cli import main
+
+main()

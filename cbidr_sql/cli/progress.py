@@ -1,0 +1,83 @@
+"""Progress bars, on standard error."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from rich import progress
+from rich.console import Console
+
+from cbidr_sql.client import Client
+from cbidr_sql.errors import CbidrError
+
+STALLED_SECONDS = 5  # of postponed work and no progress, before a command stops waiting
+
+
+def progress_bar() -> progress.Progress:
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+        refresh_per_second=4,
+    )
+
+
+def _show(bar: progress.Progress, client: Client, name: str | None) -> float:
+    """Update the bar, and return how long to pause: counting must not slow the worker on a large table."""
+    started = time.monotonic()
+    if not bar.disable:
+        rows = client.status(name)
+        total, pending = (sum(row[key] or 0 for row in rows) for key in ("rows", "pending"))
+        if not bar.tasks:
+            bar.add_task("")
+        if pending:
+            bar.update(bar.task_ids[0], description="Describing", total=total, completed=total - pending)
+        else:
+            shares = [job["progress"] for job in client.jobs(name) if job["kind"] == "upkeep"]
+            bar.update(
+                bar.task_ids[0], description="Indexing", total=100, completed=100 * max(shares, default=0)
+            )
+    return max(0.1, 50 * (time.monotonic() - started))
+
+
+@contextmanager
+def watching_backlog(client: Client, name: str | None = None) -> Iterator[None]:
+    """Show the worker's progress while the body runs."""
+    finished = threading.Event()
+
+    def watch() -> None:
+        with progress_bar() as bar, suppress(psycopg.OperationalError):
+            while not finished.wait(_show(bar, client, name)):
+                pass
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
+
+
+def wait_for_descriptors(client: Client, name: str) -> None:
+    """Return when the backlog is done. Raises if the work is held up; it then goes on without this command."""
+    query = "select busy, held_up from cbidr_engine.backlog((cbidr_engine.collection_of(%s)).id)"
+    last_free = time.monotonic()
+    with watching_backlog(client, name):
+        while True:
+            busy, held_up = client.connection.execute(query, [name]).fetchall()[0]
+            if not busy:
+                return
+            client.ensure_worker()
+            if not held_up:
+                last_free = time.monotonic()
+            elif time.monotonic() - last_free > STALLED_SECONDS:
+                raise CbidrError(f"the rows are stored, but describing them has to wait: {held_up}")
+            time.sleep(0.1)

@@ -1,0 +1,170 @@
+"""A typed client whose methods are the SQL calls of schema cbidr."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, Unpack
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import RowFactory, class_row, dict_row, scalar_row
+
+from cbidr_sql.client import startup
+from cbidr_sql.client.arguments import Query, as_vector, named
+from cbidr_sql.client.results import Alternative, Match, Neighbour
+from cbidr_sql.database import named_url
+
+__all__ = ["Alternative", "Client", "Match", "Neighbour", "Query"]
+
+Row = TypeVar("Row")
+
+
+class Client:
+    """A collection is named as in SQL: `cases`, `lab.cases` or `"Odd name"`.
+
+    An argument left at None takes its SQL default. Errors are psycopg's, with a hint in `diag.message_hint`.
+    """
+
+    def __init__(self, connection: psycopg.Connection[Any], url: str | None = None) -> None:
+        self.connection = connection
+        self.url = url  # None on a caller's connection
+
+    @classmethod
+    def open(cls, url: str | None = None, *, install: bool = False) -> Self:
+        client = cls(*startup.open_database(url, install=install))
+        if not named_url(url):
+            client.ensure_worker()
+        return client
+
+    def close(self) -> None:
+        if self.url is not None:
+            self.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ensure_worker(self) -> None:
+        """Start a worker if none is alive. On a caller's connection this does nothing."""
+        if self.url is not None:
+            startup.ensure_worker(self.connection, self.url)
+
+    def attach(
+        self,
+        collection: str,
+        *,
+        key: str | None = None,
+        image: str | None = None,
+        frame: str | None = None,
+        region: str | None = None,
+        embedding: str | None = None,
+        clinical: Sequence[str] | None = None,
+        label: str | None = None,
+        patient: str | None = None,
+        series: str | None = None,
+        descriptors: Sequence[str] | None = None,
+        coding: Mapping[str, Any] | None = None,
+    ) -> None:
+        """On an attached table, None keeps what was there, and "" (or [] for `clinical`) clears it."""
+        self._call(
+            "attach", scalar_row, collection=collection, key=key, image=image, frame=frame, region=region,
+            embedding=embedding, clinical=None if clinical is None else list(clinical), label=label,
+            patient=patient, series=series, descriptors=descriptors, coding=coding,
+        )  # fmt: skip
+
+    def detach(self, collection: str) -> None:
+        self._call("detach", scalar_row, collection=collection)
+
+    def add_descriptor(self, collection: str, name: str, *, renew: bool = False) -> None:
+        self._call("add_descriptor", scalar_row, collection=collection, name=name, renew=renew)
+
+    def drop_descriptor(self, collection: str, name: str) -> None:
+        self._call("drop_descriptor", scalar_row, collection=collection, name=name)
+
+    def configure(self, collection: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the settings in force. A None in `settings` restores that default."""
+        return dict(self._call("configure", scalar_row, collection=collection, settings=settings)[0])
+
+    def submit(self, collection: str, job: str, options: Mapping[str, Any] | None = None) -> int:
+        return int(self._call("submit", scalar_row, collection=collection, job=job, options=options)[0])
+
+    def wait(self, collection: str, job: int | None = None, *, timeout: float | None = None) -> None:
+        """Wait for a job, or for the collection's backlog. Fails inside a transaction."""
+        self.ensure_worker()
+        self._run("call cbidr.{}({})", "wait", scalar_row, collection=collection, job=job, timeout=timeout)
+
+    def upload(
+        self,
+        collection: str,
+        image: bytes,
+        *,
+        clinical: Mapping[str, Any] | None = None,
+        frame: int | None = None,
+        region: str | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Have a query image described, and return the id for `like_upload`. Fails inside a transaction."""
+        self.ensure_worker()
+        cursor = self._run(
+            "call cbidr.{}({}, id => null)", "upload", scalar_row,
+            collection=collection, image=image, clinical=clinical, frame=frame, region=region, timeout=timeout,
+        )  # fmt: skip
+        return int(cursor.fetchall()[0])
+
+    def search(
+        self,
+        collection: str,
+        *,
+        clinical: Mapping[str, Any] | None = None,
+        weights: Iterable[float] | None = None,
+        **query: Unpack[Query],
+    ) -> list[Match]:
+        """In `clinical`, None leaves that attribute out of the query."""
+        rows = class_row(Match)
+        return self._call("search", rows, collection=collection, clinical=clinical, weights=weights, **query)
+
+    def knn(self, collection: str, **query: Unpack[Query]) -> list[Neighbour]:
+        return self._call("knn", class_row(Neighbour), collection=collection, **query)
+
+    def topsis(
+        self,
+        matrix: Iterable[Iterable[float]],
+        weights: Iterable[float] | None = None,
+        *,
+        benefit: Iterable[bool] | None = None,
+    ) -> list[Alternative]:
+        return self._call("topsis", class_row(Alternative), matrix=matrix, weights=weights, benefit=benefit)
+
+    def distance(self, name: str, a: Iterable[float] | str, b: Iterable[float] | str) -> float:
+        """Between two vectors, or two bit strings such as "0110"."""
+        a, b = (value if isinstance(value, str) else as_vector(value) for value in (a, b))
+        return float(self._call("distance", scalar_row, name=name, a=a, b=b)[0])
+
+    def collections(self, collection: str | None = None) -> list[dict[str, Any]]:
+        return self._view("collections", collection, "collection::text")
+
+    def status(self, collection: str | None = None) -> list[dict[str, Any]]:
+        return self._view("status", collection, "collection::text, descriptor, version")
+
+    def jobs(self, collection: str | None = None) -> list[dict[str, Any]]:
+        return self._view("jobs", collection, "id")
+
+    def failures(self, collection: str | None = None) -> list[dict[str, Any]]:
+        return self._view("failures", collection, "collection::text, id, descriptor")
+
+    def _view(self, view: str, collection: str | None, order: str) -> list[dict[str, Any]]:
+        query = sql.SQL(
+            "select * from cbidr.{} where collection = coalesce(%s::regclass, collection) order by {}"
+        )
+        cursor = self.connection.cursor(row_factory=dict_row)
+        return cursor.execute(query.format(sql.Identifier(view), sql.SQL(order)), [collection]).fetchall()
+
+    def _call(self, function: str, rows: RowFactory[Row], /, **arguments: Any) -> list[Row]:
+        return self._run("select * from cbidr.{}({})", function, rows, **arguments).fetchall()
+
+    def _run(
+        self, form: str, routine: str, rows: RowFactory[Row], /, **arguments: Any
+    ) -> psycopg.Cursor[Row]:
+        listed, values = named(arguments)
+        query = sql.SQL(form).format(sql.Identifier(routine), listed)
+        return psycopg.Cursor(self.connection, row_factory=rows).execute(query, values)

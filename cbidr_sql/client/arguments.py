@@ -1,0 +1,76 @@
+"""From Python values to the named arguments of a SQL call."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from psycopg import sql
+
+
+class Query(TypedDict, total=False):
+    """What every operator takes. docs/sql.md gives the meanings."""
+
+    like_id: int | None
+    like_upload: int | None
+    like_vector: Iterable[float] | None
+    k: int | None
+    exact: bool | None
+    descriptor: str | None
+    distance: str | None
+    among: Iterable[int] | None
+    filter: Mapping[str, Any] | None
+    group_by: str | None
+    same_patient: bool | None
+
+
+def as_json(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return dict(item)
+        if isinstance(item, set | frozenset):
+            return list(item)
+        return item.tolist() if hasattr(item, "tolist") else str(item)  # NumPy; dates and decimals
+
+    return json.dumps(value, default=plain, allow_nan=False)
+
+
+def as_vector(value: Iterable[float]) -> str:
+    return str(as_floats(value))
+
+
+def as_floats(value: Iterable[float]) -> list[float]:
+    return [float(number) for number in value]
+
+
+def as_bigint(value: Any) -> int:
+    return int(value.__index__())
+
+
+Conversion = tuple[str, Callable[[Any], Any]]
+_JSON: Conversion = ("", as_json)
+# Text goes untyped, so PostgreSQL reads it as the argument's own type, in whatever schema that is.
+_CONVERSIONS: dict[str, Conversion] = {
+    "like_vector": ("", as_vector),
+    "like_id": ("::bigint", as_bigint),
+    "k": ("::int", as_bigint),
+    "frame": ("", str),
+    "among": ("::bigint[]", lambda ids: [as_bigint(id) for id in ids]),
+    "weights": ("::float8[]", as_floats),
+    "matrix": ("::float8[]", lambda rows: [as_floats(row) for row in rows]),
+    "benefit": ("::boolean[]", list),
+    "descriptors": ("::text[]", list),
+    "timeout": ("::interval", lambda seconds: timedelta(seconds=seconds)),
+    **dict.fromkeys(["filter", "coding", "settings", "options"], _JSON),
+}
+
+
+def named(arguments: Mapping[str, Any]) -> tuple[sql.Composable, list[Any]]:
+    """`name => value` for each argument that is not None, and the values."""
+    parts, values = [], []
+    for name, value in arguments.items():
+        if value is not None:
+            cast, convert = _JSON if isinstance(value, Mapping) else _CONVERSIONS.get(name, ("", lambda x: x))
+            parts.append(sql.SQL("{} => %s{}").format(sql.Identifier(name), sql.SQL(cast)))
+            values.append(convert(value))
+    return sql.SQL(", ").join(parts), values

@@ -1,0 +1,70 @@
+"""`cbidr worker`."""
+
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from cbidr_sql.cli import run
+from cbidr_sql.cli.common import database_option
+from cbidr_sql.client.startup import open_database
+from cbidr_sql.sources.roots import ROOTS_VARIABLE
+from extractor_worker.extractors.weights import FOLDER_VARIABLE
+from extractor_worker.loop import Lifetime, Worker
+
+MAX_DEFAULT_THREADS = 8  # each holds a connection
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+
+def _default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_DEFAULT_THREADS)
+
+
+@click.command()
+@database_option
+@click.option("--drain", is_flag=True, help="Return when no job is due or running.")
+@click.option("--threads", type=click.IntRange(1), default=_default_threads, help="Images described at once.")
+@click.option(
+    "--root", "roots", type=_FOLDER, multiple=True, help="Let references to files under here be read."
+)
+@click.option("--weights", type=_FOLDER, help="A folder of NAME.safetensors files, instead of downloads.")
+@click.option("--idle-exit", type=float, metavar="SECONDS", help="Return after this long without work.")
+@click.option("--while-pid", type=int, hidden=True)
+def command(
+    database: str | None,
+    drain: bool,
+    threads: int,
+    roots: tuple[Path, ...],
+    weights: Path | None,
+    idle_exit: float | None,
+    while_pid: int | None,
+) -> None:
+    """Describe images and keep the indexes current. Any number of workers can share a database."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("extractor_worker").setLevel(logging.INFO)
+    os.environ[ROOTS_VARIABLE] = os.pathsep.join([os.environ.get(ROOTS_VARIABLE, ""), *map(str, roots)])
+    if weights:
+        os.environ[FOLDER_VARIABLE] = str(weights)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    connection, url = open_database(database)
+    with connection:
+        worker = Worker(url, threads, Lifetime(0 if drain else idle_exit, while_pid))
+        if drain and sys.stderr.isatty():
+            from cbidr_sql.cli.progress import watching_backlog
+            from cbidr_sql.client import Client
+
+            with watching_backlog(Client(connection)):
+                worker.run()
+        else:
+            connection.close()
+            worker.run()
+
+
+if __name__ == "__main__":
+    status = run(command, "cbidr worker")
+    sys.stderr.flush()
+    os._exit(status)  # a thread may be inside a network; its job is claimed again at once

@@ -1,0 +1,79 @@
+"""The networks in PyTorch. Run as a program, this exports one to ONNX: NAME WEIGHTS SIDE TARGET."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from numpy.typing import NDArray
+
+from cbidr_sql.errors import Unavailable, one_line
+
+
+class Backbone(torch.nn.Module):
+    """From uint8 pictures, N x side x side x 3, to pooled features."""
+
+    def __init__(self, name: str, weights: Path, side: int) -> None:
+        super().__init__()
+        sized = (
+            {"img_size": side} if name.startswith("vit_") else {}
+        )  # a transformer's positions are resampled
+        try:
+            self.network = timm.create_model(
+                name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0, **sized
+            )
+        except Exception as error:
+            raise Unavailable(
+                f"{weights} does not hold weights for {name} ({one_line(error)[:200]})"
+            ) from error
+        config = timm.data.resolve_model_data_config(self.network)
+        self.mean = torch.nn.Buffer(255 * torch.tensor(config["mean"]).view(1, 3, 1, 1))
+        self.deviation = torch.nn.Buffer(255 * torch.tensor(config["std"]).view(1, 3, 1, 1))
+        self.eval()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        features: torch.Tensor = self.network(
+            (images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
+        )
+        return features
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def runner(
+    name: str, weights: Path, side: int, device: str
+) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
+    torch.backends.cudnn.allow_tf32 = False  # its 10 bits would make a GPU's vectors differ from a CPU's
+    backbone = Backbone(name, weights, side).to(device)
+    one_at_a_time = threading.Lock()
+
+    def features(images: NDArray[np.uint8]) -> NDArray[np.float32]:
+        try:
+            with one_at_a_time, torch.inference_mode():
+                return np.asarray(backbone(torch.from_numpy(images).to(device)).cpu())
+        except torch.OutOfMemoryError:
+            raise Unavailable("the GPU is out of memory") from None
+
+    return features
+
+
+def export(name: str, weights: Path, side: int, target: Path) -> None:
+    draft = target.with_suffix(f".{os.getpid()}.draft")
+    example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
+    torch.onnx.export(Backbone(name, weights, side), (example,), draft, input_names=["images"], dynamo=False)
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
+    draft.replace(target)
+
+
+if __name__ == "__main__":
+    try:
+        export(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+    except Unavailable as error:
+        sys.exit(str(error))

@@ -1,0 +1,57 @@
+"""Folds the change log in, lets finished versions take over, and keeps the indexes current."""
+
+from functools import partial
+
+from psycopg import sql
+
+from extractor_worker.decoder import Decoder
+from extractor_worker.engine import Engine
+from extractor_worker.index.storage import StoredIndex
+from extractor_worker.jobs import Job
+
+CHANGES_AT_ONCE = 20_000
+WORTH_A_VACUUM = 2_000
+
+
+def run(job: Job, engine: Engine, decoder: Decoder) -> None:
+    if fold(engine, job.collection) >= WORTH_A_VACUUM:
+        _vacuum(engine, job.collection, "log")
+    engine.call("activate_versions", job.collection)
+    for descriptor, work in engine.rows("due_index_work", job.collection):
+        with engine.connection.transaction():
+            engine.call("lock_upkeep", job.collection)
+            index = StoredIndex(engine, job.collection, descriptor)
+            built = work == "build" or not index.pack()
+            if built:
+                index.build(partial(_report, job, engine))
+        if built:  # index-only scans, and a tail without dead rows, need it now
+            _vacuum(engine, descriptor, "tail", "slots", "blocks", "bounds", "profiles")
+
+
+def fold(engine: Engine, collection: int) -> int:
+    """Apply the log, and return how many entries it had."""
+    folded = 0
+    while True:
+        with engine.connection.transaction():
+            engine.call("lock_upkeep", collection)
+            ids, changes = engine.call("take_changes", collection, CHANGES_AT_ONCE)
+            if ids and "all" not in changes:
+                query = "select i.descriptor from indexes i join descriptors d on d.id = i.descriptor where d.collection = %s"
+                for (descriptor,) in engine.connection.execute(query, [collection]).fetchall():
+                    StoredIndex(engine, collection, descriptor).evict(ids)
+            engine.call("apply_changes", collection, ids, changes)
+        folded += len(ids)
+        if len(ids) < CHANGES_AT_ONCE:
+            return folded
+
+
+def _report(job: Job, engine: Engine, share: float) -> None:
+    """On a connection of its own, since the build's transaction shows nothing until it ends."""
+    with Engine(engine.url) as other:
+        other.call("report_progress", job.id, share)
+
+
+def _vacuum(engine: Engine, owner: int, *kinds: str) -> None:
+    """Before PostgreSQL 17 only a table's owner may; for others this is skipped, and autovacuum does it."""
+    tables = sql.SQL(", ").join(sql.SQL(engine.call("store", kind, owner)) for kind in kinds)
+    engine.connection.execute(sql.SQL("vacuum (analyze, skip_locked) {}").format(tables))

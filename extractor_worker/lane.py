@@ -1,0 +1,90 @@
+"""A thread that claims jobs and runs them, one at a time, on a connection of its own."""
+
+import logging
+import threading
+from datetime import timedelta
+from importlib import import_module
+
+import psycopg
+
+from cbidr_sql.errors import Unavailable, one_line
+from extractor_worker.decoder import Decoder
+from extractor_worker.engine import Engine
+from extractor_worker.jobs import Job, JobFailed
+
+LEASE = timedelta(minutes=1)
+MAX_ATTEMPTS = 3  # for errors that nothing here expects
+# Connection, rollback, resources, state, operator, system; and missing rights or tables that are being changed.
+PASSING_STATES = ("08", "40", "53", "55", "57", "58", "42501", "42P01")
+
+log = logging.getLogger(__name__)
+
+
+class Lane(threading.Thread):
+    def __init__(self, url: str, only: list[str] | None = None) -> None:
+        super().__init__(daemon=True)
+        self.url = url
+        self.only = only
+        self.job: Job | None = None
+        self._worker: int | None = None
+        self._woken = threading.Event()
+        self._stopped = False
+        self._decoder = Decoder()
+
+    def wake(self, worker: int) -> None:
+        self._worker = worker
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._woken.set()
+        self._decoder.close()
+
+    def run(self) -> None:
+        interrupted: Job | None = None
+        while self._woken.wait() and not self._stopped:
+            try:
+                with Engine(self.url) as engine:
+                    if interrupted:
+                        interrupted.postpone(engine, "the connection was lost", timedelta(0))
+                    self._serve(engine)
+            except psycopg.Error as error:
+                log.warning("a lane waits for the database: %s", one_line(error))
+                interrupted, self.job = self.job, None
+                self._woken.clear()
+
+    def _serve(self, engine: Engine) -> None:
+        kinds = self.only or [row.name for row in engine.connection.execute("select name from job_kinds")]
+        while self._woken.wait() and not self._stopped:
+            self._woken.clear()
+            while not self._stopped and (claimed := engine.rows("claim", self._worker, kinds, LEASE)):
+                row = claimed[0]
+                self.job = Job(row.id, row.collection, row.kind, row.options, row.worker, row.attempts)
+                self._attempt(engine, self.job)
+                self.job = None
+                engine.call("wake_workers")
+
+    def _attempt(self, engine: Engine, job: Job) -> None:
+        kind = None
+        try:
+            kind = import_module(f"extractor_worker.jobs.{job.kind}")
+            engine.learn_vectors()
+            kind.run(job, engine, self._decoder)
+            job.finish(engine)
+        except JobFailed as error:
+            job.finish(engine, str(error))
+        except Exception as error:
+            if engine.connection.broken or self._stopped:
+                raise psycopg.OperationalError(one_line(error)) from error
+            cause = one_line(error)
+            state = getattr(error, "sqlstate", None) or ""
+            if isinstance(error, Unavailable | OSError) or state.startswith(PASSING_STATES):
+                log.warning("job %s (%s) waits: %s", job.id, job.kind, cause)
+                job.postpone(engine, cause, timedelta(seconds=0 if state.startswith("40") else 15))
+                return
+            log.exception("job %s (%s) met an unexpected error", job.id, job.kind)
+            if job.attempts >= MAX_ATTEMPTS and (give_up := getattr(kind, "give_up", None)):
+                give_up(job, engine, cause)
+                job.finish(engine, cause)
+            else:
+                job.postpone(engine, cause, timedelta(seconds=min(job.attempts**3, 600)), counts=True)

@@ -1,0 +1,98 @@
+"""The worker's main thread: it listens, schedules upkeep, renews leases, and wakes the lanes."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import psutil
+import psycopg
+
+from cbidr_sql.errors import one_line
+from extractor_worker.engine import Engine
+from extractor_worker.lane import LEASE, Lane
+
+POLL_SECONDS = 2.0
+MIN_PAUSE_SECONDS = 0.01  # lets a burst of single inserts share one job
+SWEEP_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """The worker returns after `idle_seconds` without due work, or when process `pid` ends."""
+
+    idle_seconds: float | None = None
+    pid: int | None = None
+
+    def outlived(self) -> bool:
+        try:
+            return self.pid is not None and psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+
+class Worker:
+    def __init__(self, url: str, threads: int, lifetime: Lifetime) -> None:
+        self.url = url
+        self.lifetime = lifetime
+        # One lane takes only uploads, so they are served while long jobs run.
+        self.lanes = [Lane(url, only=["upload"]), *(Lane(url) for _ in range(threads))]
+        self.last_busy = time.monotonic()
+
+    def run(self) -> None:
+        for lane in self.lanes:
+            lane.start()
+        try:
+            while not self.lifetime.outlived():
+                try:
+                    with Engine(self.url) as engine:
+                        return self._serve(engine)
+                except psycopg.OperationalError as error:
+                    log.warning("waiting for the database: %s", one_line(error))
+                    if self.lifetime.idle_seconds and self._idle_too_long():
+                        return
+                    time.sleep(0.5)
+        finally:
+            for lane in self.lanes:
+                lane.stop()
+
+    def _idle_too_long(self) -> bool:
+        limit = self.lifetime.idle_seconds
+        return limit is not None and time.monotonic() - self.last_busy >= limit
+
+    def _serve(self, engine: Engine) -> None:
+        engine.connection.execute("listen cbidr")
+        engine.call("resume_postponed")
+        worker: int = engine.call("register_worker")
+        log.info("worker %s is ready", worker)
+        next_sweep = 0.0
+        while not self.lifetime.outlived():
+            if time.monotonic() >= next_sweep:
+                self._sweep(engine)
+                next_sweep = time.monotonic() + SWEEP_SECONDS
+            held = [job.id for lane in self.lanes if (job := lane.job)]
+            engine.call("renew_leases", worker, held, LEASE)
+            # Asked first: a job that ends after this may leave upkeep to schedule.
+            was_busy = engine.call("has_due_work")
+            engine.call("schedule_upkeep")
+            if engine.call("has_due_work"):
+                for lane in self.lanes:
+                    lane.wake(worker)
+            elif was_busy:
+                continue
+            elif self._idle_too_long():
+                return
+            if was_busy:
+                self.last_busy = time.monotonic()
+            if list(engine.connection.notifies(timeout=POLL_SECONDS, stop_after=1)):
+                list(engine.connection.notifies(timeout=MIN_PAUSE_SECONDS))
+
+    @staticmethod
+    def _sweep(engine: Engine) -> None:
+        try:
+            engine.call("sweep")
+        except psycopg.DatabaseError as error:
+            if engine.connection.broken:
+                raise
+            log.warning("housekeeping is put off: %s", one_line(error))

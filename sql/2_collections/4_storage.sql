@@ -1,0 +1,154 @@
+-- The tables and the view made for each collection and descriptor.
+-- A table's owner changes the catalogue under its row policies; these definer triggers then do the DDL.
+
+-- Readers see the rows that they see in the source, if they may read the columns in `roles`.
+create or replace function cbidr_engine.create_store(
+    name text, columns text, collection int, roles text[], by_row boolean)
+returns void
+language plpgsql as $$
+declare
+    visible text := format('(select cbidr_engine.may_read(%s, %L::text[], true))', collection, roles);
+begin
+    if by_row then
+        visible := format(
+            '%s or ((select cbidr_engine.may_read(%2$s, %3$L::text[], false)) '
+            'and (id is null or id in (select cbidr_engine.visible_keys(%2$s))))', visible, collection, roles);
+    end if;
+    execute format(
+        'create table %1$s (%2$s) with (autovacuum_vacuum_scale_factor = 0.02);'
+        'alter table %1$s enable row level security;'
+        'revoke all on %1$s from public;'
+        'grant select on %1$s to cbidr_reader;'
+        'grant select, insert, update, delete%4$s on %1$s to cbidr_worker;'
+        'create policy readers on %1$s for select to cbidr_reader using (%3$s);'
+        'create policy workers on %1$s to cbidr_worker using (true)',
+        name, columns, visible,
+        case when current_setting('server_version_num')::int >= 170000 then ', maintain' end);
+end $$;
+
+create or replace function cbidr_engine.pgvector_type(name text) returns text
+language sql stable
+return (select format('%s.%I', extnamespace::regnamespace, name) from pg_extension where extname = 'vector');
+
+create or replace function cbidr_engine.descriptor_view(collection int) returns regclass
+language sql stable
+-- The view is the one thing that depends on the log.
+return (
+    select min(r.ev_class)::regclass
+    from pg_depend d join pg_rewrite r on r.oid = d.objid join pg_class v on v.oid = r.ev_class
+    where d.classid = 'pg_rewrite'::regclass and d.refclassid = 'pg_class'::regclass
+      and d.refobjid = to_regclass(cbidr_engine.store('log', collection)) and v.relnamespace = 'cbidr'::regnamespace);
+
+create or replace function cbidr_engine.drop_descriptor_view(collection int) returns void
+language plpgsql as $$
+begin
+    if descriptor_view(collection) is not null then
+        execute format('drop view %s', descriptor_view(collection));
+    end if;
+end $$;
+
+create or replace function cbidr_engine.write_descriptor_view(stored cbidr_engine.collections) returns void
+language plpgsql as $$
+declare
+    existing text := descriptor_view(stored.id);
+    name text := coalesce(existing, (select format('cbidr.%I', relname || '_descriptors') from pg_class
+                                     where oid = stored.source and octet_length(relname::text) <= 51));
+    definition text;
+begin
+    if name is null or (existing is null and to_regclass(name) is not null) then
+        name := format('cbidr.%I', 'descriptors_' || stored.id);
+    end if;
+    select format('select id %s from (select null::bigint as id where false) as none %s '
+                  'where (select (cbidr_engine.collection_by_id(%s)).id is not null) '
+                  'and not exists (select from %s where id is null)',
+                  string_agg(format(', d%s.v as %I', d.id, d.name), '' order by d.place),
+                  string_agg(format(
+                      ' full join (select id, v from %s x where not exists '
+                      '(select from %s l where l.id = x.id and l.change = any(%L))) d%s using (id)',
+                      store('vectors', d.id), store('log', stored.id), d.voiding, d.id), ''),
+                  stored.id, store('log', stored.id))
+    into definition
+    from (select x.id, x.name, voiding_changes(x) as voiding, x.place
+          from descriptors x where x.collection = stored.id and x.state = 'active') d;
+    definition := format('create or replace view %s with (security_invoker) as %s', name, definition);
+    begin
+        execute definition;
+    exception when invalid_table_definition then  -- a column has gone
+        execute format('drop view %s; %s', name, definition);
+    end;
+    execute format('revoke all on %1$s from public; grant select on %1$s to cbidr_reader', name);
+end $$;
+
+create or replace function cbidr_engine.store_collection() returns trigger
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+declare
+    d descriptors;
+begin
+    if tg_op = 'INSERT' then
+        -- A null id means that everything stored is void.
+        perform create_store(store('log', new.id), 'id bigint, change text not null', new.id, '{key}', true);
+        perform create_store(store('pending', new.id),
+            'id bigint, descriptor int, job bigint not null, primary key (id, descriptor)', new.id, '{key}', true);
+        execute format('create index on %s (job)', store('pending', new.id));
+        -- A null cause means that there was nothing to describe.
+        perform create_store(store('skips', new.id),
+            'id bigint, descriptor int, cause text, at timestamptz not null default now(), primary key (id, descriptor)',
+            new.id, '{key,image,frame,region,embedding}', true);
+        perform write_log_function(new.id, 'id');  -- the real key goes in once the triggers exist
+        perform write_descriptor_view(new);
+    elsif tg_op = 'DELETE' then
+        perform drop_descriptor_view(old.id);
+        execute format('drop table %s, %s, %s; drop function %s() cascade',
+            store('log', old.id), store('pending', old.id), store('skips', old.id), store('log_change', old.id));
+    else
+        perform write_log_function(new.id, (watched_columns(new.id, new.source))[1]);
+        if new.source_revision <> old.source_revision then
+            execute format('insert into %s values (null, ''all'')', store('log', new.id));
+        end if;
+        if new.coding_revision <> old.coding_revision then
+            delete from models where collection = new.id and kind in ('sketch', 'edges');
+            for d in select * from descriptors where collection = new.id loop
+                perform drop_index_tables(d.id);
+                perform create_index_tables(d, new.attributes);
+            end loop;
+        end if;
+    end if;
+    perform wake_workers();
+    return null;
+end $$;
+
+create or replace trigger store after insert or delete or update of source_revision, coding_revision
+on cbidr_engine.collections for each row execute function cbidr_engine.store_collection();
+
+create or replace function cbidr_engine.store_descriptor() returns trigger
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+declare
+    stored collections;
+begin
+    select * into stored from collections where id = coalesce(new.collection, old.collection);
+    if tg_op = 'INSERT' then
+        perform create_store(store('vectors', new.id),
+            format('id bigint primary key, v %s(%s) storage %s not null', pgvector_type('vector'), new.dimensions,
+                   case when new.dimensions <= 2000 then 'plain' else 'external' end),  -- what fits a page
+            new.collection, descriptor_roles(new), true);
+        perform create_index_tables(new, stored.attributes);
+    end if;
+    if stored.id is not null then
+        perform write_descriptor_view(stored);
+    end if;
+    if tg_op = 'DELETE' then
+        if stored.id is null then  -- the collection is going, and its view must go first
+            perform drop_descriptor_view(old.collection);
+        else
+            execute format('delete from %s where descriptor = $1', store('pending', stored.id)) using old.id;
+            execute format('delete from %s where descriptor = $1', store('skips', stored.id)) using old.id;
+        end if;
+        execute format('drop table %s', store('vectors', old.id));
+        perform drop_index_tables(old.id);
+    end if;
+    perform wake_workers();
+    return null;
+end $$;
+
+create or replace trigger store after insert or delete or update of state
+on cbidr_engine.descriptors for each row execute function cbidr_engine.store_descriptor();

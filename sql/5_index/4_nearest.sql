@@ -1,0 +1,66 @@
+-- The k nearest or farthest rows.
+
+-- The distance of the k-th most extreme row, or null if the list has fewer.
+create or replace function cbidr_engine.kth_distance(list cbidr_engine.shortlist, sign int, k int) returns float8
+language plpgsql stable as $$
+begin
+    return (select sign * cost from best(list, array(select sign * unnest(list.image)), k) where rank = k);
+end $$;
+
+create or replace function cbidr_engine.seed_ids(p cbidr_engine.probe, blocks int) returns bigint[]
+language plpgsql stable as $$
+begin
+    return (refine(p, array(select block * s.block_rows + generate_series(0, s.block_rows - 1)
+                            from unnest(promising_blocks(p, blocks)) block, index_shape() s), 'infinity')).ids;
+end $$;
+
+-- Extends `list` until it holds the k most extreme selected rows. Null if seeds are too hard to find.
+create or replace function cbidr_engine.extreme_rows(
+    r cbidr_engine.request, p cbidr_engine.probe, list cbidr_engine.shortlist, indexed bigint)
+returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    seeds int := least(2 * r.k::bigint + 6, 1e6);
+    blocks int := 8 + seeds / 8;
+    radius float8;
+    found record;
+begin
+    loop
+        list := extend(list, r, selected(r, coalesce(seed_ids(p, blocks), '{}'), seeds));
+        radius := kth_distance(list, p.sign, r.k);
+        exit when radius is not null;
+        if blocks * (index_shape()).block_rows > indexed / 32 then
+            return null;
+        end if;
+        blocks := blocks * 6;
+        seeds := seeds * 6;
+    end loop;
+
+    found := refine(p, places_within(p, reach(p.sign, p.scale, p.slack, radius)), reach(p.sign, p.scale, p.slack, radius));
+    -- The best of the rest usually tighten the radius enough to spare most of the others.
+    if cardinality(found.ids) > 8 * seeds then
+        list := extend(list, r, selected(r, found.ids, seeds));
+        radius := kth_distance(list, p.sign, r.k);
+        found.ids := found.ids[:width_bucket(reach(p.sign, p.scale, p.slack, radius), found.reaches)];
+    end if;
+    return extend(list, r, selected(r, coalesce(found.ids, '{}')));
+end $$;
+
+-- For knn. Null where the plain path must serve.
+create or replace function cbidr_engine.nearest_shortlist(r cbidr_engine.request) returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    i indexes := usable_index(r);
+    rest record;
+    near probe;
+begin
+    if i.descriptor is null or cardinality(r.among) < 2000 then
+        return null;
+    end if;
+    rest := exceptions(r);
+    near := (probes(i, r.vector, rest.hidden)).near;
+    if near.sign is null then
+        return null;
+    end if;
+    return extreme_rows(r, near, measure(r, rest.loose), i.rows);
+end $$;

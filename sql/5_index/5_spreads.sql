@@ -1,0 +1,55 @@
+-- The norms and extremes over all alternatives, without reading them all.
+
+-- A request for bare distances: nothing selected, grouped or compared clinically.
+create or replace function cbidr_engine.bare(r cbidr_engine.request) returns cbidr_engine.request
+language plpgsql immutable as $$
+begin
+    r.k := 1;
+    r.attributes := '[]';
+    r.among := null;
+    r.filter := null;
+    r.group_by := null;
+    r.own_patient := null;
+    return r;
+end $$;
+
+-- The sum of squared distances to the rows in blocks, less the hidden. Null if rounding could spoil it.
+create or replace function cbidr_engine.indexed_squares(i cbidr_engine.indexes, query vector, hidden bigint[])
+returns float8
+language plpgsql stable as $$
+declare
+    centred vector := query - (model_array(i.model, 'centre'))[1];
+    total float8 := i.scatter + i.rows * l2_distance(centred, i.mean) ^ 2;
+    left_out float8 := 0;
+begin
+    if hidden <> '{}' then
+        execute format('select sum(l2_distance(v, $1) ^ 2) from %s where id = any((select $2)::bigint[])',
+                       store('vectors', i.descriptor))
+        into left_out using query, hidden;
+    end if;
+    return case when total - left_out > 0.25 * left_out + 1e-3 * i.rows * vector_norm(centred) ^ 2 + 1e-8 * i.churned_squares
+                then total - left_out end;
+end $$;
+
+-- The profiles that still have rows, from the clinically nearest on.
+create or replace function cbidr_engine.profile_distances(
+    r cbidr_engine.request, hidden bigint[],
+    out ids int[], out rows int[], out distances float8[], out spread cbidr_engine.spread)
+language plpgsql stable as $$
+declare
+    result record;
+begin
+    execute format($sql$
+        with gone as (select profile as id, count(*)::int as rows from %s where id = any((select $2)::bigint[]) group by 1)
+        select array_agg(id) as ids, array_agg(rows) as rows, array_agg(distance) as distances,
+               row(sum(rows * distance * distance), min(distance), max(distance))::spread as spread
+        from (select id, p.rows - coalesce(gone.rows, 0) as rows, %s as distance
+              from %s p left join gone using (id) where p.rows > coalesce(gone.rows, 0) order by distance) as sorted
+        $sql$, store('slots', (r.descriptor).id), clinical_sql(r.attributes, profile_columns(r.attributes)),
+        store('profiles', (r.descriptor).id))
+    into result using r.attributes, hidden;
+    ids := result.ids;
+    rows := result.rows;
+    distances := result.distances;
+    spread := result.spread;
+end $$;

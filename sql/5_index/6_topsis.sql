@@ -1,0 +1,143 @@
+-- The rows that can be among the k best by TOPSIS.
+
+-- For each clinical distance, the largest image distance that still scores `score`; null if none does.
+-- Inside the box the score falls as either distance grows, and its level lines are circles of Apollonius.
+create or replace function cbidr_engine.radii(box cbidr_engine.score_box, score float8, clinical float8[]) returns float8[]
+language plpgsql immutable as $$
+declare
+    t float8 := greatest(score - 1e-7, 0);  -- ties must survive rounding
+    a float8 := t * t - (1 - t) * (1 - t);
+    b float8 := (1 - t) * (1 - t) * box.image_range;
+begin
+    return array(
+        select case when c < 0 then null
+                    when b = 0 or b * b + a * c <= 0 then 'infinity'
+                    else box.image_low + c / (b + sqrt(b * b + a * c)) / box.image_factor end
+        from (select (1 - t) * (1 - t) * (box.image_range * box.image_range + (box.clinical_range - v) * (box.clinical_range - v))
+                     - t * t * v * v
+              from (select box.clinical_factor * (unnest(clinical) - box.clinical_low)) as excess(v) offset 0) as constant(c));
+end $$;
+
+-- The places of these profiles' rows whose coarse sketch is within its profile's reach.
+create or replace function cbidr_engine.places_by_profile(p cbidr_engine.probe, profiles int[], radii float8[], wanted int)
+returns int[]
+language plpgsql stable as $$
+declare
+    places int[];
+begin
+    execute format($sql$
+        select array(
+            select place from unnest($2, $3) as listed(id, radius),
+                lateral (select place, l2_distance(coarse, $1) as reach from %s where profile = listed.id offset 0) as sketched
+            where reach <= reach(1, $4, $5, radius) %s)
+        $sql$, store('slots', p.descriptor), case when wanted is not null then 'order by reach limit $6' end)
+    into places using p.coarse, profiles, radii, p.scale, p.slack, wanted;
+    return places;
+end $$;
+
+-- How many of the first profiles can be read one by one for the cost of `budget` rows.
+create or replace function cbidr_engine.affordable(rows int[], budget bigint) returns int
+language plpgsql immutable as $$
+begin
+    for n in 1..cardinality(rows) loop
+        budget := budget - rows[n] - 10;  -- a descent of the index costs about ten rows
+        if budget < 0 then
+            return n - 1;
+        end if;
+    end loop;
+    return cardinality(rows);
+end $$;
+
+create or replace function cbidr_engine.kth_score(list cbidr_engine.shortlist, r cbidr_engine.request) returns float8
+language plpgsql stable as $$
+begin
+    return (select -cost from best(list, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), r.k) where rank = r.k);
+end $$;
+
+-- Extends `list`, whose spreads are final, until it holds the k best selected rows.
+create or replace function cbidr_engine.best_rows(
+    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, nearest bigint[],
+    profiles int[], rows int[], distances float8[], indexed bigint)
+returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    box score_box := box_of(list, r.weights);
+    seeds int := least(3 * r.k::bigint + 10, 1e6);
+    looked_at bigint := 1000 + 4 * seeds;
+    score float8;
+    radii float8[];
+    within int;
+    listed int;
+    places int[];
+    found record;
+begin
+    -- Seeds from both ends: near images among the nearest profiles, and the nearest images.
+    loop
+        listed := affordable(rows, looked_at);
+        places := places_by_profile(near, profiles[:listed], array_fill('infinity'::float8, array[listed]),
+                                    case when not selects(r) then 2 * seeds end);
+        list := extend(list, r, selected(r, coalesce((refine(near, places, 'infinity')).ids, '{}'), seeds) || nearest);
+        score := kth_score(list, r);
+        exit when score is not null and listed > 0;
+        list := extend(list, r, selected(r, coalesce(seed_ids(near, (looked_at / 100)::int), '{}'), seeds));
+        score := kth_score(list, r);
+        exit when score is not null;
+        if looked_at > indexed / 32 then
+            return extend(list, r, selected(r, null));
+        end if;
+        looked_at := looked_at * 6;
+        seeds := seeds * 6;
+    end loop;
+
+    -- Near profiles are few and have wide radii: read their rows. The rest share one narrow radius: sieve the blocks.
+    radii := array_remove(radii(box, score, distances), null);
+    within := cardinality(radii);
+    listed := affordable(rows[:within], greatest(indexed / 16, 2000));
+    places := places_by_profile(near, profiles[:listed], radii[:listed], null);
+    if listed < within then
+        places := places || places_within(near, reach(1, near.scale, near.slack, radii[listed + 1]));
+    end if;
+    found := refine(near, places, reach(1, near.scale, near.slack, radii[1]));
+    return extend(list, r, selected(r, array(
+        select x.id from unnest(found.ids, found.profiles, found.reaches) as x(id, profile, reach)
+        join unnest(profiles[:within], radii) as y(profile, radius) using (profile)
+        where x.reach <= reach(1, near.scale, near.slack, y.radius))));
+end $$;
+
+-- For search. Null where the plain path must serve.
+create or replace function cbidr_engine.topsis_shortlist(r cbidr_engine.request) returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    i indexes := usable_index(r);
+    rest record;
+    sides record;
+    squares float8;
+    profiles record;
+    nearest shortlist;
+    farthest shortlist;
+    list shortlist;
+begin
+    if i.descriptor is null or i.coding <> coding_of(r.collection) then
+        return null;
+    end if;
+    rest := exceptions(r);
+    squares := indexed_squares(i, r.vector, rest.hidden);
+    sides := probes(i, r.vector, rest.hidden);
+    if squares is null or (sides.near).sign is null then
+        return null;
+    end if;
+    nearest := extreme_rows(bare(r), sides.near, null, i.rows);
+    farthest := extreme_rows(bare(r), sides.far, null, i.rows);
+    if nearest.ids is null or farthest.ids is null then
+        return null;
+    end if;
+    profiles := profile_distances(r, rest.hidden);
+
+    list := measure(r, rest.loose);
+    list.image_spread := merge(list.image_spread, row(squares, kth_distance(nearest, 1, 1), kth_distance(farthest, -1, 1)));
+    list.clinical_spread := merge(list.clinical_spread, profiles.spread);
+    if cardinality(r.among) < 2000 then
+        return extend(list, r, r.among);
+    end if;
+    return best_rows(r, sides.near, list, nearest.ids, profiles.ids, profiles.rows, profiles.distances, i.rows);
+end $$;

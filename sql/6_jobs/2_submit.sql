@@ -1,0 +1,153 @@
+-- Asking the worker for something, and waiting for it.
+
+create or replace function cbidr_engine.queue_upload() returns trigger
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+begin
+    insert into jobs (collection, kind, submitted_by) values (new.collection, 'upload', new.owner) returning id into new.id;
+    return new;
+end $$;
+
+create or replace trigger queue before insert on cbidr_engine.uploads
+for each row execute function cbidr_engine.queue_upload();
+
+create or replace function cbidr_engine.submit_upload(source regclass, image bytea, clinical jsonb, frame int, region text)
+returns bigint
+language plpgsql set search_path from current as $$
+declare
+    c collection := collection_of(source);
+    upload bigint;
+begin
+    if image is null then
+        raise null_value_not_allowed using message = 'the uploaded image is null', hint = 'Pass the bytes of the file.';
+    elsif not exists (select from descriptors where collection = c.id and extractor is not null) then
+        raise object_not_in_prerequisite_state using
+            message = format('collection %s has no descriptor that is computed from images', source),
+            hint = 'Search it with like_vector, or add one with cbidr.add_descriptor.';
+    end if;
+    clinical := coalesce(nullif(clinical, 'null'), '{}');
+    perform check_keys(clinical, attribute_names(c.attributes), 'clinical attribute');
+    perform given_sql(a, clinical->(a->>'name'), '') from jsonb_array_elements(c.attributes) a where clinical->(a->>'name') <> 'null';
+    insert into uploads (collection, image, clinical, frame, region) values (c.id, image, clinical, frame, region)
+    returning id into upload;
+    return upload;
+end $$;
+
+create or replace function cbidr.submit(collection regclass, job text, options jsonb default '{}') returns bigint
+language plpgsql set search_path from current as $$
+declare
+    c cbidr_engine.collection := collection_of(collection);
+    image text := options->>'image';
+    submitted bigint;
+begin
+    if job = 'upload' then
+        perform check_keys(options, '{image,clinical,frame,region}', 'option');
+        return submit_upload(collection, case when starts_with(image, '\x') then image::bytea else decode(image, 'base64') end,
+                             options->'clinical', (options->>'frame')::int, options->>'region');
+    elsif job = 'retry' then
+        perform check_keys(options, '{}', 'option');
+        insert into jobs (collection, kind, submitted_by) values (c.id, job, current_user) returning id into submitted;
+        return submitted;
+    end if;
+    raise invalid_parameter_value using message = format('unknown job "%s"', job), hint = 'The jobs are upload and retry.';
+end $$;
+comment on function cbidr.submit is 'Queues an upload or a retry of the failed rows, and returns the job''s id.';
+
+-- Whether work is left, and why it is held up. It tells nothing of any row, so it may see them all.
+create or replace function cbidr_engine.backlog(collection int, out busy boolean, out held_up text)
+language plpgsql stable strict security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+begin
+    select count(*) > 0 or needs_upkeep($1), min(j.message) filter (where j.state = 'queued') into busy, held_up
+    from jobs j where j.collection = $1 and j.state in ('queued', 'running') and j.kind in ('retry', 'upkeep', 'describe');
+end $$;
+
+-- True once the job, or without one the collection's backlog, is done. Raises if it cannot be, or not in time.
+create or replace function cbidr_engine.has_finished(source regclass, job bigint, waited interval, timeout interval)
+returns boolean
+language plpgsql set search_path from current as $$
+declare
+    c collection := collection_of(source);
+    j jobs;
+    busy boolean;
+begin
+    if job is null then
+        select * into busy, j.message from backlog(c.id);
+    else
+        select * into j from jobs where id = job and collection = c.id;
+        if not found then
+            raise no_data_found using
+                message = format('you have no job %s for %s', job, source), hint = 'cbidr.jobs lists the jobs of the last day.';
+        elsif j.state = 'failed' then
+            raise data_exception using
+                message = format('%s %s failed: %s', j.kind, job, j.message), hint = 'Mend the cause, and submit it again.';
+        end if;
+        busy := j.state <> 'done';
+    end if;
+
+    if busy and waited > timeout then
+        raise query_canceled using
+            message = format('the work on %s was not done within %s%s', source, timeout, ': ' || j.message),
+            hint = 'It goes on meanwhile; cbidr.status shows how far it is.';
+    elsif busy and waited > '10 seconds' then  -- time for a worker that is starting
+        perform require_worker();
+    end if;
+    return not busy;
+end $$;
+
+create or replace function cbidr_engine.require_worker() returns void
+language plpgsql set search_path from current as $$
+begin
+    if live_workers() = '{}' then
+        raise object_not_in_prerequisite_state using
+            message = 'no cbidr worker is running', hint = 'Start one with the command: cbidr worker';
+    end if;
+end $$;
+
+create or replace function cbidr_engine.refusal_to_commit() returns text
+language plpgsql as $$
+begin
+    commit;
+exception when invalid_transaction_termination then
+    return sqlerrm;
+end $$;
+
+-- A COMMIT under an exception handler always fails, but in other words where the caller forbids it too.
+create or replace procedure cbidr_engine.require_top_level(name text)
+language plpgsql as $$
+begin
+    commit;
+exception when invalid_transaction_termination then
+    if sqlerrm = cbidr_engine.refusal_to_commit() then
+        raise invalid_transaction_termination using
+            message = pg_catalog.format('cbidr.%s cannot run inside a transaction: the worker sees only what is committed', name),
+            hint = 'Call it on its own, with autocommit on. Inside a transaction, use cbidr.submit and wait after COMMIT.';
+    end if;
+end $$;
+
+-- A procedure that commits can have no SET clause, so these two qualify every name.
+create or replace procedure cbidr.wait(collection regclass, job bigint default null, timeout interval default null)
+language plpgsql as $$
+declare
+    started timestamptz := pg_catalog.clock_timestamp();
+    pause float8 := 0.005;
+begin
+    call cbidr_engine.require_top_level('wait');
+    loop
+        commit;  -- a new snapshot, at any isolation level
+        exit when cbidr_engine.has_finished(collection, job, pg_catalog.clock_timestamp() - started, timeout);
+        perform pg_catalog.pg_sleep(pause);
+        pause := least(pause * 1.2, 0.2);
+    end loop;
+end $$;
+comment on procedure cbidr.wait is 'Waits for a job or, without one, until the collection''s rows are described and indexed.';
+
+create or replace procedure cbidr.upload(
+    collection regclass, image bytea, clinical jsonb default null, frame int default null, region text default null,
+    timeout interval default '2 minutes', inout id bigint default null)
+language plpgsql as $$
+begin
+    call cbidr_engine.require_top_level('upload');
+    perform cbidr_engine.require_worker();
+    id := cbidr_engine.submit_upload(collection, image, clinical, frame, region);
+    call cbidr.wait(collection, id, timeout);
+end $$;
+comment on procedure cbidr.upload is 'Has a query image described without adding it to the collection; gives the id for like_upload.';

@@ -1,0 +1,108 @@
+-- When upkeep is due, and the housekeeping that needs an owner's rights.
+
+-- 'build', 'pack' or null.
+create or replace function cbidr_engine.index_work(d cbidr_engine.descriptors) returns text
+language plpgsql stable as $$
+declare
+    i indexes;
+    loose bigint;
+    arriving boolean;
+begin
+    select * into i from indexes where descriptor = d.id;
+    execute format('select (select count(*) from %s), exists (select from %s where descriptor = $1)',
+                   store('tail', d.id), store('pending', d.collection))
+    into loose, arriving using d.id;
+    return case
+        -- Below this size a plain scan is as quick.
+        when i.descriptor is null then case when loose >= 2000 then 'build' end
+        when i.coding <> coding_of(collection_by_id(d.collection)) or i.churned_squares > 1e6 * i.squares then 'build'
+        -- Blocks packed from a few arrivals are wide, and are seldom skipped.
+        when i.churned_rows + loose > greatest(i.rows * case when arriving then 0.5 else 0.1 end, 500) then 'build'
+        when loose >= (case when arriving then 960 else 192 end) then 'pack' end;
+end $$;
+
+create or replace function cbidr_engine.due_index_work(collection int) returns table (descriptor int, work text)
+language sql stable set search_path from current as $$
+    select * from (select d.id, index_work(d) as work from descriptors d
+                   where d.collection = $1 and d.state = 'active' and d.queued offset 0) as checked
+    where work is not null
+$$;
+
+create or replace function cbidr_engine.ready_versions(collection int) returns setof cbidr_engine.descriptors
+language plpgsql stable as $$
+begin
+    return query execute format(
+        'select * from descriptors d where d.collection = $1 and d.state = ''building'' and d.queued '
+        'and not exists (select from %s where descriptor = d.id)', store('pending', collection))
+    using collection;
+end $$;
+
+create or replace function cbidr_engine.needs_upkeep(collection int) returns boolean
+language plpgsql stable as $$
+declare
+    changed boolean;
+begin
+    execute format('select exists (select from %s)', store('log', collection)) into changed;
+    return changed
+        or exists (select from descriptors d where d.collection = $1 and not d.queued)
+        or exists (select from collections c where c.id = $1 and c.changes_until_refit <= 0)
+        or exists (select from ready_versions(collection))
+        or exists (select from due_index_work(collection));
+end $$;
+
+-- Writers only append to the log, so it is the workers that queue upkeep.
+create or replace function cbidr_engine.schedule_upkeep() returns void
+language plpgsql set search_path from current set lock_timeout = '100ms' as $$
+declare
+    stored collections;
+begin
+    for stored in
+        select * from collections c
+        where not exists (select from jobs j where j.collection = c.id and j.kind = 'upkeep' and j.state in ('queued', 'running'))
+    loop
+        begin
+            if (inspect(stored)).fault is null and needs_upkeep(stored.id) then
+                insert into jobs (collection, kind) values (stored.id, 'upkeep') on conflict do nothing;
+            end if;
+        exception when lock_not_available or undefined_table or foreign_key_violation or insufficient_privilege then
+            null;  -- it is being changed or detached just now, and must not hold up the others
+        end;
+    end loop;
+end $$;
+
+-- A new version takes over when no row is pending. The old one stays a little for searches under way.
+create or replace function cbidr_engine.activate_versions(collection int) returns void
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+declare
+    d descriptors;
+begin
+    perform lock_collection(collection);
+    for d in select * from ready_versions(collection) loop
+        with swapped as (
+            update descriptors x set state = 'retired', retired = now()
+            where x.collection = d.collection and x.name = d.name and x.state = 'active' returning id)
+        update descriptors x set state = 'active' where x.id = d.id and (select count(*) from swapped) = 1;
+    end loop;
+end $$;
+
+create or replace function cbidr_engine.sweep() returns void
+language sql security definer set search_path = pg_catalog, cbidr_engine, pg_temp set lock_timeout = '1s' as $$
+    delete from jobs where id in (select id from uploads where expires < now());
+    delete from jobs where finished < now() - interval '1 day';
+    delete from descriptors where retired < now() - interval '10 minutes';
+    delete from collections c where not exists (select from pg_class where oid = c.source and relkind = 'r');
+    -- After a restore, the stamp is taken anew.
+    update collections c set trigger_stamp = trigger_stamp(source, id)
+    where trigger_fault(c) is null and trigger_stamp <> trigger_stamp(source, id);
+$$;
+
+-- An upgrade makes each collection's generated objects anew.
+do $$
+declare
+    stored cbidr_engine.collections;
+begin
+    for stored in select * from cbidr_engine.collections c where cbidr_engine.watched_columns(c.id, c.source) is not null loop
+        perform cbidr_engine.write_log_function(stored.id, (cbidr_engine.watched_columns(stored.id, stored.source))[1]),
+                cbidr_engine.write_descriptor_view(stored);
+    end loop;
+end $$;

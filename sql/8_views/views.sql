@@ -1,0 +1,83 @@
+-- The public views. Each shows what the caller may see, and no more.
+
+create or replace function cbidr_engine.shown_coding(c cbidr_engine.collection) returns jsonb
+language sql stable set search_path from current set timezone = 'UTC' as $$
+    select coalesce(jsonb_object_agg(a->>'name', jsonb_strip_nulls(jsonb_build_object(
+        'kind', a->'kind', 'order', a->'order', 'weight', coalesce(a->'weight', '1'),
+        'edges', case when a->>'kind' <> 'date' then a->'edges' else (
+            select jsonb_agg(case a->>'type' when 'date' then to_jsonb(edge::date) else to_jsonb(edge) end)
+            from unnest(numbers(nullif(a->'edges', 'null'))) seconds, to_timestamp(seconds) edge) end))), '{}')
+    from jsonb_array_elements(fitted_for_caller(c, c.attributes)) a
+$$;
+
+create or replace view cbidr.collections with (security_invoker) as
+select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
+       cbidr_engine.attribute_names(c.attributes) as clinical, c.label, c.patient, c.series,
+       cbidr_engine.shown_coding(c) as coding,
+       array(select d.name from cbidr_engine.descriptors d where d.collection = c.id and d.state = 'active' order by d.place)
+           as descriptors,
+       c.settings->>'descriptor' as descriptor, c.settings->>'distance' as distance,
+       cbidr_engine.numbers(c.settings->'weights') as weights,
+       cbidr_engine.descriptor_view(c.id) as descriptor_view
+from cbidr_engine.collections stored, cbidr_engine.inspect(stored) c
+where exists (select from pg_class where oid = stored.source);
+comment on view cbidr.collections is 'Each collection''s columns, coding, descriptors and settings.';
+
+create or replace function cbidr_engine.count_rows(
+    c cbidr_engine.collection, d cbidr_engine.descriptors,
+    out rows bigint, out described bigint, out pending bigint, out failed bigint, out absent bigint)
+language plpgsql stable set search_path from current as $$
+begin
+    if c.fault is not null or not may_read(c.id, descriptor_roles(d), false) then
+        return;
+    end if;
+    execute format($sql$
+        with void as (select id from %1$s where change = any($2)),
+             trusted as (select not exists (select from %1$s where id is null) as at_all)
+        select (select count(%2$I) from only %3$s),
+               (select count(*) from %4$s x, trusted where at_all and not exists (select from void where id = x.id)),
+               count(cause), count(*) - count(cause)
+        from %5$s x, trusted where descriptor = $1 and at_all and not exists (select from void where id = x.id)
+        $sql$, store('log', c.id), c.key, c.source, store('vectors', d.id), store('skips', c.id))
+    into rows, described, failed, absent using d.id, voiding_changes(d);
+    pending := rows - described - failed - absent;
+end $$;
+
+create or replace view cbidr.status with (security_invoker) as
+select c.source as collection, d.name as descriptor, d.version, d.state = 'active' as active, counted.*,
+       exists (select from cbidr_engine.indexes i where i.descriptor = d.id) as indexed,
+       cardinality(cbidr_engine.live_workers()) as workers,
+       coalesce(c.fault, (cbidr_engine.backlog(case when c.fault is null then c.id end)).held_up) as problem
+from cbidr_engine.collections stored
+cross join cbidr_engine.inspect(stored) c
+join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
+cross join cbidr_engine.count_rows(c, d) counted
+where exists (select from pg_class where oid = stored.source);
+comment on view cbidr.status is 'For each descriptor: how many rows are described, pending, failed or have nothing to describe.';
+
+create or replace view cbidr.jobs with (security_invoker) as
+select j.id, c.source as collection, j.kind, j.state, j.priority, j.attempts, j.progress, j.message,
+       j.submitted_by, j.submitted, j.not_before, j.finished
+from cbidr_engine.jobs j join cbidr_engine.collections c on c.id = j.collection;
+comment on view cbidr.jobs is 'Open work, and the last day''s submitted jobs.';
+
+create or replace function cbidr_engine.failures_of(c cbidr_engine.collection, d cbidr_engine.descriptors)
+returns table (id bigint, cause text, at timestamptz)
+language plpgsql stable set search_path from current as $$
+begin
+    if c.fault is null then
+        return query execute format(
+            'select id, cause, at from %s x where descriptor = $1 and cause is not null '
+            'and not exists (select from %2$s where id = x.id and change = any($2)) and not exists (select from %2$s where id is null)',
+            store('skips', c.id), store('log', c.id))
+        using d.id, voiding_changes(d);
+    end if;
+end $$;
+
+create or replace view cbidr.failures with (security_invoker) as
+select c.source as collection, f.id, d.name as descriptor, f.cause, f.at
+from cbidr_engine.collections stored
+cross join cbidr_engine.inspect(stored) c
+join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
+cross join cbidr_engine.failures_of(c, d) f;
+comment on view cbidr.failures is 'The rows that could not be described, and why.';

@@ -1,0 +1,51 @@
+-- Row policies on the catalogue. Those on a collection's own tables are in create_store.
+do $$
+declare
+    old record;
+    name text;
+begin
+    for old in select policyname, tablename from pg_policies where schemaname = 'cbidr_engine' loop
+        execute format('drop policy %I on cbidr_engine.%I', old.policyname, old.tablename);
+    end loop;
+    foreach name in array '{collections,descriptors,models,model_arrays,indexes,jobs,uploads,upload_vectors}'::text[] loop
+        execute format('alter table cbidr_engine.%1$I enable row level security;'
+                       'create policy workers on cbidr_engine.%1$I to cbidr_worker using (true)', name);
+    end loop;
+end $$;
+
+create or replace function cbidr_engine.may_read_model(m cbidr_engine.models) returns boolean
+language sql stable parallel safe
+return case when m.descriptor is not null then cbidr_engine.may_use_index(m.descriptor)
+            else cbidr_engine.may_read(m.collection, '{}', true, m.attribute) end;
+
+create policy readers on cbidr_engine.collections for select to cbidr_reader
+    using (has_any_column_privilege(source, 'select'));
+create policy readers on cbidr_engine.descriptors for select to cbidr_reader
+    using (exists (select from cbidr_engine.collections c where c.id = collection));
+create policy readers on cbidr_engine.models for select to cbidr_reader
+    using (cbidr_engine.may_read_model(models));
+create policy readers on cbidr_engine.model_arrays for select to cbidr_reader
+    using ((select true from cbidr_engine.models m where m.id = model));
+create policy readers on cbidr_engine.indexes for select to cbidr_reader
+    using (cbidr_engine.may_use_index(descriptor));
+-- The number of the engine's own jobs tells the number of rows.
+create policy readers on cbidr_engine.jobs for select to cbidr_reader
+    using (submitted_by = current_user or (submitted_by is null and collection in (
+        select c.id from cbidr_engine.collections c where cbidr_engine.may_read(c.id, '{key}', true))));
+create policy readers on cbidr_engine.uploads to cbidr_reader
+    using (owner = current_user and exists (select from cbidr_engine.collections c where c.id = collection));
+create policy readers on cbidr_engine.upload_vectors for select to cbidr_reader
+    using (exists (select from cbidr_engine.uploads u where u.id = upload));
+
+create policy writers on cbidr_engine.jobs for insert to cbidr_writer
+    with check (kind = 'retry' and submitted_by = current_user
+                and exists (select from cbidr_engine.collections c where c.id = collection));
+
+create policy owners on cbidr_engine.collections to cbidr_admin
+    using (cbidr_engine.owns(source));
+create policy owners on cbidr_engine.descriptors to cbidr_admin
+    using ((select cbidr_engine.owns(c.source) from cbidr_engine.collections c where c.id = collection));
+create policy owners on cbidr_engine.models to cbidr_admin
+    using (kind = 'edges' and descriptor is null and (
+        select cbidr_engine.owns(c.source) and cbidr_engine.sees_every_row(c.source)
+        from cbidr_engine.collections c where c.id = collection));

@@ -1,0 +1,42 @@
+-- Nothing for PUBLIC. cbidr_admin includes cbidr_writer; that and cbidr_worker include cbidr_reader.
+revoke all on schema cbidr, cbidr_engine, cbidr_store from public;
+revoke all on all tables in schema cbidr, cbidr_engine from public, cbidr_reader, cbidr_writer, cbidr_worker, cbidr_admin;
+revoke all on all sequences in schema cbidr_engine from public;
+revoke all on all routines in schema cbidr, cbidr_engine from public, cbidr_reader, cbidr_writer, cbidr_worker, cbidr_admin;
+
+grant usage on schema cbidr, cbidr_engine, cbidr_store to cbidr_reader;
+grant select on all tables in schema cbidr, cbidr_engine to cbidr_reader;
+
+-- An invoker function can do only what its caller could: the grants on tables and their policies decide.
+do $$
+declare
+    routine regprocedure;
+begin
+    for routine in
+        select oid from pg_proc where pronamespace in ('cbidr'::regnamespace, 'cbidr_engine'::regnamespace) and not prosecdef
+    loop
+        execute format('grant execute on routine %s to cbidr_reader', routine);
+    end loop;
+end $$;
+revoke execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbidr.drop_descriptor, cbidr.configure
+    from cbidr_reader;
+
+grant execute on function cbidr_engine.backlog to cbidr_reader;
+grant insert (collection, image, clinical, frame, region) on cbidr_engine.uploads to cbidr_reader;
+
+grant insert (collection, kind, submitted_by) on cbidr_engine.jobs to cbidr_writer;
+
+grant execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbidr.drop_descriptor, cbidr.configure,
+    cbidr_engine.before_write to cbidr_admin;
+grant insert, delete on cbidr_engine.collections, cbidr_engine.descriptors, cbidr_engine.models to cbidr_admin;
+grant update (positions, attributes, configured, trigger_stamp, source_revision, coding_revision, changes_until_refit)
+    on cbidr_engine.collections to cbidr_admin;
+grant update (in_use) on cbidr_engine.models to cbidr_admin;
+
+grant execute on function cbidr_engine.activate_versions, cbidr_engine.sweep to cbidr_worker;
+grant usage on sequence cbidr_engine.worker_ids to cbidr_worker;
+grant insert, update, delete on cbidr_engine.jobs, cbidr_engine.indexes to cbidr_worker;
+grant insert, delete, update (in_use) on cbidr_engine.models to cbidr_worker;
+grant insert on cbidr_engine.model_arrays, cbidr_engine.upload_vectors to cbidr_worker;
+grant update (queued, fingerprint) on cbidr_engine.descriptors to cbidr_worker;
+grant update (changes_until_refit) on cbidr_engine.collections to cbidr_worker;

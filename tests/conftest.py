@@ -1,0 +1,98 @@
+"""One real PostgreSQL for the run, and a fresh database for each test.
+
+CBIDR_TEST_POSTGRES=16 runs the tests on PostgreSQL 16 with pgvector 0.7.
+"""
+
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+import extractor_worker  # noqa: F401 (turns telemetry off)
+from cbidr_sql.client import Client
+from cbidr_sql.database import binaries, embedded, schema
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def server():
+    with tempfile.TemporaryDirectory(prefix="cbidr-test-") as folder:
+        home = Path(folder)
+        home.chmod(0o755)
+        server = embedded.EmbeddedServer(
+            home, new_major=os.environ.get("CBIDR_TEST_POSTGRES", embedded.NEW_MAJOR)
+        )
+        if server.major == "16":
+            binaries.install(server.programs.parent, "16", pgvector="0.7.*")
+        server.start()
+        try:
+            with psycopg.connect(server.url, autocommit=True) as admin:
+                admin.execute("alter system set fsync = off")
+                admin.execute("select pg_reload_conf()")
+                admin.execute("create database installed")
+            schema.upgrade(make_conninfo(server.url, dbname="installed"))
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CBIDR_HOME", str(tmp_path / "cbidr-home"))
+    for name in ("CBIDR_DATABASE_URL", "CBIDR_WEIGHTS", "CBIDR_FILE_ROOTS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def new_database(server, _own_home):
+    """Makes databases that go when the test ends, and returns each one's URL."""
+    names = []
+
+    def make(template="installed"):
+        names.append(f"test_{next(_numbers)}")
+        admin.execute(f"create database {names[-1]} template {template}")
+        return make_conninfo(server.url, dbname=names[-1])
+
+    with psycopg.connect(server.url, autocommit=True) as admin:
+        yield make
+        stop_started_workers()
+        for name in names:
+            admin.execute(f"drop database {name} with (force)")
+
+
+def stop_started_workers():
+    """Those that commands started under this test's CBIDR_HOME; they would idle for ten minutes."""
+    for process in psutil.process_iter(["cmdline", "environ"]):
+        ours = (process.info["environ"] or {}).get("CBIDR_HOME") == os.environ["CBIDR_HOME"]
+        if ours and "extractor_worker" in (process.info["cmdline"] or []):
+            process.terminate()
+
+
+@pytest.fixture
+def url(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def db(url):
+    with psycopg.connect(url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture
+def client(db, url):
+    return Client(db, url)
