@@ -21,9 +21,7 @@ CHECKS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imp
 def install(extras: str) -> None:
     """Once for each state of pyproject.toml."""
     digest = hashlib.sha256((TOP / "pyproject.toml").read_bytes()).hexdigest()[:16]
-    if (ENVIRONMENT / f"installed-{digest}[dev]").exists() or (
-        ENVIRONMENT / f"installed-{digest}{extras}"
-    ).exists():
+    if (ENVIRONMENT / f"installed-{digest}[dev]").exists() or (ENVIRONMENT / f"installed-{digest}{extras}").exists():
         return
     print(
         f"Installing cbidr and its libraries in {ENVIRONMENT}; this takes a few minutes, once.",

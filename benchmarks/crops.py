@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+NETWORK = "mobilenetv2_100.ra_in1k"
 SIDE = 96
 HELD_OUT_EVERY = 8
 MIN_MEAN_GREY = 30  # darker crops are film, not breast
@@ -41,9 +43,9 @@ def crops(files: list[Path], count: int, seed: int) -> Iterator[Image.Image]:
 
 
 def embed(files: list[Path], count: int, seed: int) -> NDArray[np.float32]:
-    network = timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True, num_classes=0).eval()
+    network = timm.create_model(NETWORK, pretrained=True, num_classes=0).eval()
     network = network.to(memory_format=torch.channels_last)
-    config = timm.data.resolve_model_data_config(network)
+    config: Any = network.pretrained_cfg
     mean, std = (torch.tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
     vectors = np.empty((count, 1280), np.float32)
     pictures = crops(files, count, seed)

@@ -20,9 +20,7 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 def folder_options(function: Callable[..., None]) -> Callable[..., None]:
     data = click.option("--data", type=_FOLDER, default="../shared/data", help="The real data sets.")
-    work = click.option(
-        "--work", type=_FOLDER, default=cache() / "benchmarks", help="For embeddings and the server."
-    )
+    work = click.option("--work", type=_FOLDER, default=cache() / "benchmarks", help="For embeddings and the server.")
     return data(work(function))
 
 

@@ -44,8 +44,6 @@ def write(folder: Path, count: int = 60) -> None:
             finding, (age, smokers) = list(FINDINGS.items())[number % len(FINDINGS)]
             name = f"drawn-{number + 1:03}.png"
             draw(finding, random).save(folder / "images" / name)
-            smoker = (
-                "not available" if random.random() < 0.1 else "yes" if random.random() < smokers else "no"
-            )
+            smoker = "not available" if random.random() < 0.1 else "yes" if random.random() < smokers else "no"
             table.writerow([name, finding, round(random.normal(age, 9)), smoker])
     draw("spiculated mass", random).save(folder / "query.png")

@@ -28,9 +28,7 @@ def _default_threads() -> int:
 @database_option
 @click.option("--drain", is_flag=True, help="Return when no job is due or running.")
 @click.option("--threads", type=click.IntRange(1), default=_default_threads, help="Images described at once.")
-@click.option(
-    "--root", "roots", type=_FOLDER, multiple=True, help="Let references to files under here be read."
-)
+@click.option("--root", "roots", type=_FOLDER, multiple=True, help="Let references to files under here be read.")
 @click.option("--weights", type=_FOLDER, help="A folder of NAME.safetensors files, instead of downloads.")
 @click.option("--idle-exit", type=float, metavar="SECONDS", help="Return after this long without work.")
 @click.option("--while-pid", type=int, hidden=True)

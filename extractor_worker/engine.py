@@ -21,7 +21,7 @@ SETTINGS = {
 class Engine:
     def __init__(self, url: str) -> None:
         self.url = url
-        self.connection = psycopg.connect(
+        self.connection: psycopg.Connection[Any] = psycopg.connect(
             url, autocommit=True, row_factory=namedtuple_row, fallback_application_name="cbidr worker"
         )
         self.connection.execute(
@@ -61,9 +61,5 @@ class Engine:
 
 def _placeholder(argument: Any) -> sql.SQL:
     """Vectors go in binary. Other lists go as untyped text, and so take the function's own type."""
-    first = (
-        next((item for item in argument if item is not None), None)
-        if isinstance(argument, list)
-        else argument
-    )
+    first = next((item for item in argument if item is not None), None) if isinstance(argument, list) else argument
     return sql.SQL("%b" if hasattr(first, "to_binary") else "%t")

@@ -8,7 +8,6 @@ import os
 import tempfile
 from pathlib import Path
 
-import psutil
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
@@ -16,6 +15,7 @@ from psycopg.conninfo import make_conninfo
 import extractor_worker  # noqa: F401 (turns telemetry off)
 from cbidr_sql.client import Client
 from cbidr_sql.database import binaries, embedded, schema
+from tests.support.commands import stop_started_workers
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 _numbers = itertools.count()
@@ -33,9 +33,7 @@ def server():
     with tempfile.TemporaryDirectory(prefix="cbidr-test-") as folder:
         home = Path(folder)
         home.chmod(0o755)
-        server = embedded.EmbeddedServer(
-            home, new_major=os.environ.get("CBIDR_TEST_POSTGRES", embedded.NEW_MAJOR)
-        )
+        server = embedded.EmbeddedServer(home, new_major=os.environ.get("CBIDR_TEST_POSTGRES", embedded.NEW_MAJOR))
         if server.major == "16":
             binaries.install(server.programs.parent, "16", pgvector="0.7.*")
         server.start()
@@ -64,22 +62,15 @@ def new_database(server, _own_home):
 
     def make(template="installed"):
         names.append(f"test_{next(_numbers)}")
-        admin.execute(f"create database {names[-1]} template {template}")
+        with psycopg.connect(server.url, autocommit=True) as admin:
+            admin.execute(f"create database {names[-1]} template {template}")
         return make_conninfo(server.url, dbname=names[-1])
 
+    yield make
+    stop_started_workers()
     with psycopg.connect(server.url, autocommit=True) as admin:
-        yield make
-        stop_started_workers()
         for name in names:
             admin.execute(f"drop database {name} with (force)")
-
-
-def stop_started_workers():
-    """Those that commands started under this test's CBIDR_HOME; they would idle for ten minutes."""
-    for process in psutil.process_iter(["cmdline", "environ"]):
-        ours = (process.info["environ"] or {}).get("CBIDR_HOME") == os.environ["CBIDR_HOME"]
-        if ours and "extractor_worker" in (process.info["cmdline"] or []):
-            process.terminate()
 
 
 @pytest.fixture

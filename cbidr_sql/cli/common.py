@@ -48,9 +48,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], output_format: str, columns: S
         click.echo(json.dumps(rows, indent=2, default=str))
     elif output_format == "csv":
         writer = csv.writer(sys.stdout)
-        writer.writerows(
-            [_csv_cell(value) for value in line] for line in [columns, *(r.values() for r in rows)]
-        )
+        writer.writerows([_csv_cell(value) for value in line] for line in [columns, *(r.values() for r in rows)])
     elif rows:
         _print_table(rows, columns)
     else:
@@ -80,14 +78,10 @@ def _print_table(rows: Sequence[Mapping[str, Any]], columns: list[str]) -> None:
     """Never cut or wrapped: a shortened number or file name would mislead."""
     from rich.cells import cell_len
 
-    lines = [
-        [printable(_table_cell(value)) for value in line] for line in [columns, *(r.values() for r in rows)]
-    ]
+    lines = [[printable(_table_cell(value)) for value in line] for line in [columns, *(r.values() for r in rows)]]
     widths = [max(cell_len(line[n]) for line in lines) for n in range(len(columns))]
     numeric = [any(type(row[column]) in (int, float) for row in rows) for column in columns]
     for line in [lines[0], ["-" * width for width in widths], *lines[1:]]:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = (
-            gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)
-        )
+        cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True))
         click.echo("  ".join(cells).rstrip())

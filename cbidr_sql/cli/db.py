@@ -17,9 +17,7 @@ def command() -> None:
 
 def _embedded(database: str | None) -> EmbeddedServer:
     if named_url(database):
-        raise CbidrError(
-            "cbidr starts and stops only its own server; unset CBIDR_DATABASE_URL and --database"
-        )
+        raise CbidrError("cbidr starts and stops only its own server; unset CBIDR_DATABASE_URL and --database")
     return EmbeddedServer(home())
 
 

@@ -55,14 +55,10 @@ def _kinds(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
 @click.option("--file-column", metavar="C", help="The column that names the image, if several could.")
 @click.option("--label", metavar="C", help="The column of the diagnosis.")
 @click.option("--label-from-folder", is_flag=True, help="The label is the name of the image's folder.")
-@click.option(
-    "--label-pattern", metavar="REGEX", callback=_pattern, help="Take the label from the file name."
-)
+@click.option("--label-pattern", metavar="REGEX", callback=_pattern, help="Take the label from the file name.")
 @click.option("--patient", metavar="C", help="The column that says whose image it is.")
 @click.option("--patient-pattern", metavar="REGEX", callback=_pattern, help="Take it from the file name.")
-@click.option(
-    "--clinical", metavar="A,B", multiple=True, callback=_names, help="Columns to compare cases by."
-)
+@click.option("--clinical", metavar="A,B", multiple=True, callback=_names, help="Columns to compare cases by.")
 @click.option(
     "--region", metavar="C", multiple=True, callback=_names,
     help="A column of masks or shapes; or columns X,Y,RADIUS or X1,Y1,X2,Y2.",

@@ -14,4 +14,4 @@ def table_name(client: Client, typed: str) -> str:
         as_sql = client.connection.execute(query, [typed, literal]).fetchall()[0][0]
     except psycopg.errors.InvalidParameterValue:
         return literal
-    return typed if as_sql or typed.isidentifier() and typed.islower() else literal
+    return typed if as_sql or (typed.isidentifier() and typed.islower()) else literal

@@ -41,9 +41,7 @@ def _show(bar: progress.Progress, client: Client, name: str | None) -> float:
             bar.update(bar.task_ids[0], description="Describing", total=total, completed=total - pending)
         else:
             shares = [job["progress"] for job in client.jobs(name) if job["kind"] == "upkeep"]
-            bar.update(
-                bar.task_ids[0], description="Indexing", total=100, completed=100 * max(shares, default=0)
-            )
+            bar.update(bar.task_ids[0], description="Indexing", total=100, completed=100 * max(shares, default=0))
     return max(0.1, 50 * (time.monotonic() - started))
 
 

@@ -86,9 +86,7 @@ def clinical_values(client: Client, collection: Mapping[str, Any], pairs: Sequen
 
 def _categories(client: Client, table: str, column: str, text: str, *, is_set: bool) -> Any:
     form = (
-        "select distinct unnest({}::text[]) from {} limit {}"
-        if is_set
-        else "select distinct {}::text from {} limit {}"
+        "select distinct unnest({}::text[]) from {} limit {}" if is_set else "select distinct {}::text from {} limit {}"
     )
     query = sql.SQL(form).format(sql.Identifier(column), sql.SQL(table), MAX_CATEGORIES)
     stored = sorted(value for (value,) in client.connection.execute(query) if value is not None)

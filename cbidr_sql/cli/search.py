@@ -20,11 +20,7 @@ SAME_IN_EVERY_ROW = ("descriptor", "descriptor_version", "distance", "weights")
 def _listed(kind: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, str | None], Any]:
     def parse(_context: click.Context, _option: click.Parameter, text: str | None) -> list[Any] | None:
         try:
-            return (
-                None
-                if text is None
-                else [kind(part) for part in text.strip("[]{}").replace(",", " ").split()]
-            )
+            return None if text is None else [kind(part) for part in text.strip("[]{}").replace(",", " ").split()]
         except ValueError as error:
             raise click.BadParameter(f"{text!r} is not a list of numbers with commas between") from error
 
@@ -39,9 +35,7 @@ def _listed(kind: Callable[[str], Any]) -> Callable[[click.Context, click.Parame
 @click.option("--vector", "--like-vector", "like_vector", metavar="X,Y,...", callback=_listed(float))
 @click.option("--frame", type=click.IntRange(1), help="The frame of FILE, from 1. By default the middle one.")
 @click.option("--region", help="Part of FILE: X1,Y1,X2,Y2, or X,Y,RADIUS, or a polygon, or a mask file.")
-@click.option(
-    "--clinical", metavar="KEY=VALUE", multiple=True, help="An empty VALUE leaves the attribute out."
-)
+@click.option("--clinical", metavar="KEY=VALUE", multiple=True, help="An empty VALUE leaves the attribute out.")
 @click.option("-k", "--k", type=int, help="How many cases. 10 by default.")
 @click.option("--weights", metavar="IMAGE,CLINICAL", callback=_listed(float))
 @click.option("--descriptor")
@@ -51,9 +45,7 @@ def _listed(kind: Callable[[str], Any]) -> Callable[[click.Context, click.Parame
 @click.option("--group-by", type=click.Choice(["patient", "series"]), help="Only the best row of each.")
 @click.option("--same-patient", is_flag=True, help="With --id, let the patient's other rows be found.")
 @click.option("--exact/--no-exact", default=True)
-@click.option(
-    "--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Draw the results in this picture."
-)
+@click.option("--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Draw the results in this picture.")
 @format_option
 @with_client
 def command(

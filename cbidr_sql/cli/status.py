@@ -9,9 +9,7 @@ from cbidr_sql.client import Client
 
 @click.command("status")
 @click.argument("name", required=False)
-@click.option(
-    "--failures", is_flag=True, help="List the rows that could not be described, with their causes."
-)
+@click.option("--failures", is_flag=True, help="List the rows that could not be described, with their causes.")
 @format_option
 @with_client
 def command(client: Client, name: str | None, failures: bool, output_format: str) -> None:

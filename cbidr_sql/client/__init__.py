@@ -153,18 +153,14 @@ class Client:
         return self._view("failures", collection, "collection::text, id, descriptor")
 
     def _view(self, view: str, collection: str | None, order: str) -> list[dict[str, Any]]:
-        query = sql.SQL(
-            "select * from cbidr.{} where collection = coalesce(%s::regclass, collection) order by {}"
-        )
+        query = sql.SQL("select * from cbidr.{} where collection = coalesce(%s::regclass, collection) order by {}")
         cursor = self.connection.cursor(row_factory=dict_row)
         return cursor.execute(query.format(sql.Identifier(view), sql.SQL(order)), [collection]).fetchall()
 
     def _call(self, function: str, rows: RowFactory[Row], /, **arguments: Any) -> list[Row]:
         return self._run("select * from cbidr.{}({})", function, rows, **arguments).fetchall()
 
-    def _run(
-        self, form: str, routine: str, rows: RowFactory[Row], /, **arguments: Any
-    ) -> psycopg.Cursor[Row]:
+    def _run(self, form: str, routine: str, rows: RowFactory[Row], /, **arguments: Any) -> psycopg.Cursor[Row]:
         listed, values = named(arguments)
         query = sql.SQL(form).format(sql.Identifier(routine), listed)
         return psycopg.Cursor(self.connection, row_factory=rows).execute(query, values)

@@ -37,16 +37,14 @@ def open_database(url: str | None, *, install: bool = False) -> tuple[psycopg.Co
 
 
 def _has_worker(connection: psycopg.Connection[Any]) -> bool:
-    return connection.execute("select cbidr_engine.live_workers()").fetchall()[0][0] != []
+    return bool(connection.execute("select cbidr_engine.live_workers()").fetchall()[0][0])
 
 
 def ensure_worker(connection: psycopg.Connection[Any], url: str) -> None:
     """Start a worker unless one is alive. It lasts as long as the embedded server, or else until idle."""
     if _has_worker(connection):
         return
-    if not connection.execute("select has_function_privilege('cbidr_engine.sweep()', 'execute')").fetchall()[
-        0
-    ][0]:
+    if not connection.execute("select has_function_privilege('cbidr_engine.sweep()', 'execute')").fetchall()[0][0]:
         raise CbidrError(
             f"no cbidr worker is running, and role {connection.info.user} cannot start one: "
             "it is not in cbidr_worker. Have `cbidr worker` run under a role that is."

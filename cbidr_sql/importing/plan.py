@@ -68,9 +68,7 @@ class Plan:
 
     def _read_table(self, path: Path) -> Table:
         options, scratch = self.options, self._stack.enter_context(scratch_database())
-        table = Table(
-            scratch, path, encoding=options.encoding, sheet=options.sheet, expected=options.headings
-        )
+        table = Table(scratch, path, encoding=options.encoding, sheet=options.sheet, expected=options.headings)
         for typed in options.headings:
             if typed == options.file_column or name_key(typed) not in map(name_key, HEADER_COLUMNS):
                 fields.require_column(table, typed)
@@ -80,9 +78,7 @@ class Plan:
 
     def _match(self, table: Table) -> None:
         typed = self.options.file_column
-        self._file_position = (
-            fields.require_column(table, typed) if typed else find_file_column(table, self.catalogue)
-        )
+        self._file_position = fields.require_column(table, typed) if typed else find_file_column(table, self.catalogue)
         self._matches = Matches(table, self._file_position, self.catalogue, self._report)
         if self.options.region:
             positions = [fields.require_column(table, typed) for typed in self.options.region]
@@ -199,9 +195,7 @@ class Plan:
                 yield Case(values | {"region_sha256": region.image.sha256}, region, listed=True)
             else:
                 marked = {
-                    name: region
-                    for name in ("region", "region_sha256")
-                    if self._regions and name in self.columns
+                    name: region for name in ("region", "region_sha256") if self._regions and name in self.columns
                 }
                 yield Case(values | marked, listed=True)
 

@@ -121,8 +121,6 @@ def _find_mask_folder(names: list[str], images: Path, options: Options) -> Path:
     neighbours = {folder.resolve() for parent in parents for folder in parent.iterdir()} - {images}
     found = sorted(filter(has_masks, neighbours))
     if len(found) != 1:
-        place = (
-            f"in both {found[0]} and {found[1]}" if found else "neither a shape nor a mask near the images"
-        )
+        place = f"in both {found[0]} and {found[1]}" if found else "neither a shape nor a mask near the images"
         raise CbidrError(f"the region {names[0]!r} is {place}; give the folder of the masks with --masks")
     return found[0]

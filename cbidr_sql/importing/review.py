@@ -67,12 +67,8 @@ def review(target: Target, roles: Mapping[str, Any]) -> Iterator[str]:
 
 def _counts(target: Target, column: str, patient: str | None) -> tuple[int, int]:
     """A patient's images count once."""
-    query = (
-        "select count(v), count(distinct v) from (select distinct {patient} as p, {c} as v from {table}) t"
-    )
-    known, distinct = target.run(query, c=Identifier(column), patient=Identifier(patient or "id")).fetchall()[
-        0
-    ]
+    query = "select count(v), count(distinct v) from (select distinct {patient} as p, {c} as v from {table}) t"
+    known, distinct = target.run(query, c=Identifier(column), patient=Identifier(patient or "id")).fetchall()[0]
     return known, distinct
 
 

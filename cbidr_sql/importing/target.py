@@ -29,9 +29,7 @@ class Target:
     def claim(self) -> Iterator[None]:
         """Keeps other imports away, and refuses a table that import did not make."""
         key = "hashtext('cbidr import'), hashtext((parse_ident(%(n)s))[cardinality(parse_ident(%(n)s))])"
-        if not self.connection.execute(f"select pg_try_advisory_lock({key})", {"n": self.name}).fetchall()[0][
-            0
-        ]:
+        if not self.connection.execute(f"select pg_try_advisory_lock({key})", {"n": self.name}).fetchall()[0][0]:
             raise CbidrError(f"another import into {self.name} is running; wait for it to end")
         try:
             self._inspect()
@@ -69,14 +67,10 @@ class Target:
     def files(self) -> Generator[tuple[str, str]]:
         """Each stored file and its SHA-256."""
         if self.columns:
-            yield from self._stream(
-                "select distinct file, sha256 from {table} where file is not null order by 1"
-            )
+            yield from self._stream("select distinct file, sha256 from {table} where file is not null order by 1")
 
     def has_values(self, column: str) -> bool:
-        return bool(
-            self.run("select 1 from {table} where {c} is not null limit 1", c=Identifier(column)).rowcount
-        )
+        return bool(self.run("select 1 from {table} where {c} is not null limit 1", c=Identifier(column)).rowcount)
 
     def spellings(self, column: str) -> list[str]:
         value = {"text": "{c}", "text[]": "unnest({c})"}.get(self.columns.get(column, ""))
@@ -110,11 +104,7 @@ class Target:
         old, name = self.columns[column], Identifier(column)
         text = "{c}::text"
         if old == "boolean":
-            text = (
-                "{c}::int::text"
-                if type in ("bigint", "double precision")
-                else "(array['no','yes'])[{c}::int+1]"
-            )
+            text = "{c}::int::text" if type in ("bigint", "double precision") else "(array['no','yes'])[{c}::int+1]"
         converted = f"case when pg_input_is_valid({text}, '{type}') then ({text})::{type} end"
         if type == "text[]":
             converted = f"case when {{c}} is not null then array[{text}] end"

@@ -77,9 +77,7 @@ class Writer:
             else:
                 self._report.note(Finding.UNREADABLE, f"{image.file}: {error}")
 
-    def _write_frames(
-        self, image: Image, cases: list[Case], stored: list[Row], contents: Contents
-    ) -> Iterator[str]:
+    def _write_frames(self, image: Image, cases: list[Case], stored: list[Row], contents: Contents) -> Iterator[str]:
         by_frame = defaultdict(list)
         for row in stored:
             by_frame[row.get("frame")].append(row)

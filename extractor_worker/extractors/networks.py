@@ -19,9 +19,7 @@ from extractor_worker.extractors import weights
 from extractor_worker.extractors.steps import Square
 
 SIDE = 224
-PREPARATION = (
-    "square224-1"  # part of each fingerprint: change it whenever the same file would give another input
-)
+PREPARATION = "square224-1"  # part of each fingerprint: change it whenever the same file would give another input
 
 Features = Callable[[NDArray[np.uint8]], NDArray[np.float32]]
 
@@ -34,9 +32,7 @@ class Network:
 
     def describe(self, inputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         features = self.features(np.stack(inputs))
-        unit: NDArray[np.float32] = features / np.maximum(
-            np.linalg.norm(features, axis=1, keepdims=True), 1e-12
-        )
+        unit: NDArray[np.float32] = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
         return unit
 
 
@@ -61,9 +57,7 @@ def _on_cpu(name: str, file: Path, fingerprint: str) -> Features:
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1  # an image for each core beats all cores for each image
-    session = onnxruntime.InferenceSession(
-        _exported(name, file, fingerprint), settings, ["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(_exported(name, file, fingerprint), settings, ["CPUExecutionProvider"])
     return lambda images: np.vstack([session.run(None, {"images": image[None]})[0] for image in images])
 
 
@@ -77,7 +71,5 @@ def _exported(name: str, file: Path, fingerprint: str) -> Path:
             command = [sys.executable, "-P", "-m", module, name, str(file), str(SIDE), str(target)]
             result = subprocess.run(command, capture_output=True, text=True)
             if result.returncode != 0:
-                raise Unavailable(
-                    f"{name} could not be prepared: {result.stderr.strip().rpartition(chr(10))[2]}"
-                )
+                raise Unavailable(f"{name} could not be prepared: {result.stderr.strip().rpartition(chr(10))[2]}")
     return target

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -19,26 +20,21 @@ class Backbone(torch.nn.Module):
 
     def __init__(self, name: str, weights: Path, side: int) -> None:
         super().__init__()
-        sized = (
-            {"img_size": side} if name.startswith("vit_") else {}
-        )  # a transformer's positions are resampled
+        # A transformer's positions are resampled.
+        sized: dict[str, Any] = {"img_size": side} if name.startswith("vit_") else {}
         try:
             self.network = timm.create_model(
                 name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0, **sized
             )
         except Exception as error:
-            raise Unavailable(
-                f"{weights} does not hold weights for {name} ({one_line(error)[:200]})"
-            ) from error
-        config = timm.data.resolve_model_data_config(self.network)
+            raise Unavailable(f"{weights} does not hold weights for {name} ({one_line(error)[:200]})") from error
+        config: Any = self.network.pretrained_cfg
         self.mean = torch.nn.Buffer(255 * torch.tensor(config["mean"]).view(1, 3, 1, 1))
         self.deviation = torch.nn.Buffer(255 * torch.tensor(config["std"]).view(1, 3, 1, 1))
         self.eval()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        features: torch.Tensor = self.network(
-            (images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
-        )
+        features: torch.Tensor = self.network((images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation)
         return features
 
 
@@ -46,9 +42,7 @@ def has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def runner(
-    name: str, weights: Path, side: int, device: str
-) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
+def runner(name: str, weights: Path, side: int, device: str) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
     torch.backends.cudnn.allow_tf32 = False  # its 10 bits would make a GPU's vectors differ from a CPU's
     backbone = Backbone(name, weights, side).to(device)
     one_at_a_time = threading.Lock()

@@ -40,19 +40,13 @@ class StoredIndex:
         if not len(ids):
             return
         random = np.random.default_rng(0)
-        sample = random.choice(
-            ids, min(len(ids), SAMPLE_VALUES // self.state.dimensions, 20_000), replace=False
-        )
-        projection = Projection.fit(
-            np.vstack([vectors for _, vectors in self._read(sample)]), self.shape.fine - 1
-        )
+        sample = random.choice(ids, min(len(ids), SAMPLE_VALUES // self.state.dimensions, 20_000), replace=False)
+        projection = Projection.fit(np.vstack([vectors for _, vectors in self._read(sample)]), self.shape.fine - 1)
         coarse = self._coarse(projection, ids)
         longest = np.linalg.norm(coarse.astype(np.float64), axis=1).max()
         projection = replace(projection, scale=max(float(longest) / LONGEST_FITTED, SMALLEST_SCALE))
         coarse /= projection.scale
-        anchors = blocks.choose_anchors(
-            coarse[random.permutation(len(ids))[:ANCHOR_SAMPLE]], self.shape.anchors
-        )
+        anchors = blocks.choose_anchors(coarse[random.permutation(len(ids))[:ANCHOR_SAMPLE]], self.shape.anchors)
         report(0.3)
 
         parameters = Jsonb({"scale": projection.scale})
@@ -76,9 +70,7 @@ class StoredIndex:
         coarse = self._coarse(projection, ids)
         if (np.linalg.norm(coarse.astype(np.float64), axis=1) > LONGEST_ALLOWED).any():
             return False
-        ids = ids[blocks.block_order(coarse, self.shape.block_rows)][
-            : len(ids) - len(ids) % self.shape.block_rows
-        ]
+        ids = ids[blocks.block_order(coarse, self.shape.block_rows)][: len(ids) - len(ids) % self.shape.block_rows]
         self._add(projection, self._array("anchors"), ids, lambda share: None)
         self.engine.call("note_churn", self.descriptor, len(ids))
         return True
@@ -92,23 +84,22 @@ class StoredIndex:
                 self._add_to_sums(vectors.astype(np.float64) - centre, sign=-1)
             self.engine.call("note_churn", self.descriptor, len(evicted))
 
-    def _add(
-        self, projection: Projection, anchors: Floats, ids: Ids, report: Callable[[float], None]
-    ) -> None:
-        done = 0
+    def _add(self, projection: Projection, anchors: Floats, ids: Ids, report: Callable[[float], None]) -> None:
+        done, first_blocks = 0, []
         for chunk, vectors in self._read(ids):
             offsets = projection.offsets(vectors)
             sketches = projection.sketch(offsets, self.shape.coarse, self.shape.fine)
             coarse, fine = (sketch.astype(np.float16) for sketch in sketches)
             bounds = blocks.bound(coarse, anchors, self.shape.block_rows)
-            halves = (
-                [HalfVector(line) for line in lines] for lines in (coarse, fine, bounds.near, bounds.far)
+            halves = ([HalfVector(line) for line in lines] for lines in (coarse, fine, bounds.near, bounds.far))
+            first_blocks.append(
+                self.engine.call("add_blocks", self.descriptor, chunk.tolist(), bounds.radii.tolist(), *halves)
             )
-            self.engine.call("add_blocks", self.descriptor, chunk.tolist(), bounds.radii.tolist(), *halves)
             self._add_to_sums(offsets, sign=1)
             done += len(chunk)
             if done // 20_000 > (done - len(chunk)) // 20_000:
                 report(done / len(ids))
+        self.engine.call("count_profiles", self.descriptor, min(first_blocks, default=None))
 
     def _add_to_sums(self, offsets: NDArray[np.float64], sign: int) -> None:
         sums, squares = sign * offsets.sum(axis=0), sign * float((offsets**2).sum())
@@ -119,9 +110,9 @@ class StoredIndex:
         start = 0
         for chunk, vectors in self._read(ids):
             with np.errstate(over="ignore"):  # too far out for this index, as pack finds
-                coarse[start : start + len(chunk)] = projection.sketch(
-                    projection.offsets(vectors), self.shape.coarse
-                )[0]
+                coarse[start : start + len(chunk)] = projection.sketch(projection.offsets(vectors), self.shape.coarse)[
+                    0
+                ]
             start += len(chunk)
         return coarse
 
@@ -139,12 +130,8 @@ class StoredIndex:
 
     def _read(self, ids: Ids) -> Iterator[tuple[Ids, Floats]]:
         """The vectors in the order of `ids`, a whole number of blocks at a time."""
-        size = self.shape.block_rows * max(
-            CHUNK_VALUES // max(self.state.dimensions, 1024) // self.shape.block_rows, 1
-        )
-        query = sql.SQL(
-            "select (select v from {} x where x.id = wanted.id) from unnest(%b::bigint[]) as wanted(id)"
-        )
+        size = self.shape.block_rows * max(CHUNK_VALUES // max(self.state.dimensions, 1024) // self.shape.block_rows, 1)
+        query = sql.SQL("select (select v from {} x where x.id = wanted.id) from unnest(%b::bigint[]) as wanted(id)")
         query_for_table = query.format(self._table("vectors"))
         for start in range(0, len(ids), size):
             chunk = ids[start : start + size]

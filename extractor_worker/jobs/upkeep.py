@@ -25,7 +25,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
             if built:
                 index.build(partial(_report, job, engine))
         if built:  # index-only scans, and a tail without dead rows, need it now
-            _vacuum(engine, descriptor, "tail", "slots", "blocks", "bounds", "profiles")
+            _vacuum(engine, descriptor, "tail", "axes", "slots", "blocks", "bounds", "profiles")
 
 
 def fold(engine: Engine, collection: int) -> int:

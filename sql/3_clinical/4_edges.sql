@@ -37,10 +37,10 @@ create or replace function cbidr_engine.fitted(c cbidr_engine.collection, attrib
 language plpgsql stable parallel safe as $$
 begin
     return (
-        select coalesce(jsonb_agg(case when needs_edges(a) then a || jsonb_build_object('edges', (
+        select coalesce(jsonb_agg(case when needs_edges(a) then a || jsonb_build_object('edges', coalesce((
             select m.parameters->'edges' from models m
             where m.collection = c.id and m.kind = 'edges' and m.attribute = (a->>'position')::int and m.in_use
-        )) else a end order by n), '[]')
+        ), '[]')) else a end order by n), '[]')
         from jsonb_array_elements(attributes) with ordinality as listed(a, n));
 end $$;
 

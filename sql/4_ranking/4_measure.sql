@@ -52,7 +52,7 @@ begin
     execute format($sql$
         with alternatives as (
             select d.id::bigint, d.image, %s as clinical, %s as selected, %s as grouped
-            from (%s) d join only %s s on s.%I = d.id
+            from (%s) d %s
             where d.id is distinct from $7 and %s
             offset 0
         )
@@ -63,7 +63,10 @@ begin
         from alternatives
         $sql$,
         clinical_sql(r.attributes, coded_columns(r.attributes)), selection_sql(r), coalesce(r.group_by, 'null'),
-        described, c.source, c.key,
+        described,
+        -- A few bare distances need nothing of the source, and a join takes long to plan.
+        case when ids is null or r.attributes <> '[]' or selects(r) or num_nonnulls(r.group_by, r.own_patient) > 0
+             then format('join only %s s on s.%I = d.id', c.source, c.key) end,
         case when r.own_patient is null then 'true' else format('(%s) is distinct from $8', patient_sql(c)) end,
         case when r.group_by is null then 'null::text[]' else 'array_agg(grouped) filter (where selected)' end)
     into list using r.attributes, r.operands, r.among, r.vector, ids, r.stale, r.own_id, r.own_patient;

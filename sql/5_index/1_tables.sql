@@ -3,7 +3,7 @@
 
 -- The sizes that the worker and the search must agree on. A block fills one page.
 create or replace function cbidr_engine.index_shape(out block_rows int, out coarse int, out fine int, out anchors int)
-language sql immutable parallel safe as 'select 48, 64, 384, 128';
+language sql immutable parallel safe as 'select 56, 64, 384, 128';
 
 -- `pattern` once for each column of a block, with its name as %1$s and its offset as %2$s.
 create or replace function cbidr_engine.each_sketch(pattern text) returns text
@@ -28,6 +28,8 @@ begin
     perform create_store(store(name, d.id), columns, d.collection, index_roles(d), false)
     from (values
         ('tail', 'id bigint primary key'),
+        -- The model's axes again, a row each: these are read in place, where its array would be copied whole.
+        ('axes', format('n int primary key, axis %s storage main not null', pgvector_type('vector'))),
         ('slots', format('id bigint primary key, place int not null unique, profile int not null, '
                          'patient text collate "C", coarse %1$s not null, fine %1$s not null', sketch)),
         -- A column a row costs the executor far less than a row a row, or an array to unnest.
@@ -39,7 +41,7 @@ begin
     ) as tables(name, columns);
     execute format(
         'create index on %1$s (profile) include (place, coarse);'
-        'create index on %1$s using hash (patient);'
+        'create index on %1$s (patient) where patient is not null;'
         'insert into %2$s select id from %3$s',
         store('slots', d.id), store('tail', d.id), store('vectors', d.id));
 end $$;
@@ -48,7 +50,7 @@ create or replace function cbidr_engine.drop_index_tables(descriptor int) return
 language plpgsql as $$
 begin
     execute 'drop table ' || (
-        select string_agg(store(name, descriptor), ', ') from unnest('{tail,slots,blocks,bounds,profiles}'::text[]) name);
+        select string_agg(store(name, descriptor), ', ') from unnest('{tail,axes,slots,blocks,bounds,profiles}'::text[]) name);
 end $$;
 
 -- All that the stored profiles depend on.

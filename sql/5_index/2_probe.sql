@@ -63,7 +63,8 @@ begin
         return;
     end if;
     -- Tiny coordinates are dropped, since an underflow is an error.
-    coordinates := array(select round(inner_product(axis, centred) / unit * 1e9) / 1e9 from unnest(model_array(i.model, 'axes')) axis);
+    execute format('select array(select round(inner_product(axis, $1) / $2 * 1e9) / 1e9 from %s order by n)', store('axes', i.descriptor))
+    into coordinates using centred, unit;
     coarse := sketch(coordinates, length ^ 2, shape.coarse, 1);
     fine := sketch(coordinates, length ^ 2, shape.fine, 1);
 

@@ -21,7 +21,7 @@ returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
     seeds int := least(2 * r.k::bigint + 6, 1e6);
-    blocks int := 8 + seeds / 8;
+    blocks int := 4 + seeds / 8;
     radius float8;
     found record;
 begin
@@ -38,7 +38,7 @@ begin
 
     found := refine(p, places_within(p, reach(p.sign, p.scale, p.slack, radius)), reach(p.sign, p.scale, p.slack, radius));
     -- The best of the rest usually tighten the radius enough to spare most of the others.
-    if cardinality(found.ids) > 8 * seeds then
+    if cardinality(found.ids) > 500 + 4 * seeds then
         list := extend(list, r, selected(r, found.ids, seeds));
         radius := kth_distance(list, p.sign, r.k);
         found.ids := found.ids[:width_bucket(reach(p.sign, p.scale, p.slack, radius), found.reaches)];

@@ -18,6 +18,10 @@ begin
               from (select box.clinical_factor * (unnest(clinical) - box.clinical_low)) as excess(v) offset 0) as constant(c));
 end $$;
 
+create or replace function cbidr_engine.transposed(box cbidr_engine.score_box) returns cbidr_engine.score_box
+language sql immutable
+return row(box.clinical_factor, box.clinical_low, box.clinical_range, box.image_factor, box.image_low, box.image_range)::cbidr_engine.score_box;
+
 -- The places of these profiles' rows whose coarse sketch is within its profile's reach.
 create or replace function cbidr_engine.places_by_profile(p cbidr_engine.probe, profiles int[], radii float8[], wanted int)
 returns int[]
@@ -65,6 +69,7 @@ declare
     seeds int := least(3 * r.k::bigint + 10, 1e6);
     looked_at bigint := 1000 + 4 * seeds;
     score float8;
+    farthest float8;
     radii float8[];
     within int;
     listed int;
@@ -90,9 +95,13 @@ begin
     end loop;
 
     -- Near profiles are few and have wide radii: read their rows. The rest share one narrow radius: sieve the blocks.
-    radii := array_remove(radii(box, score, distances), null);
+    farthest := (radii(transposed(box), score, array[box.image_low]))[1];
+    radii := array_remove(radii(box, score, distances[:coalesce(width_bucket(farthest + 1e-9, distances), 0)]), null);
     within := cardinality(radii);
     listed := affordable(rows[:within], greatest(indexed / 16, 2000));
+    if listed < within then  -- the blocks are sieved anyway, and that finds the rows of an equal radius too
+        listed := (select count(*) from unnest(radii[:listed]) radius where radius > 1.01 * radii[listed + 1]);
+    end if;
     places := places_by_profile(near, profiles[:listed], radii[:listed], null);
     if listed < within then
         places := places || places_within(near, reach(1, near.scale, near.slack, radii[listed + 1]));

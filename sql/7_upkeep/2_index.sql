@@ -6,17 +6,21 @@ begin
     delete from models m where m.descriptor = $1 and m.kind = 'sketch';
     execute format(
         'with moved as (delete from %s returning id) insert into %s select id from moved;'
-        'delete from %s; delete from %s; delete from %s',
-        store('slots', descriptor), store('tail', descriptor),
+        'delete from %s; delete from %s; delete from %s; delete from %s',
+        store('slots', descriptor), store('tail', descriptor), store('axes', descriptor),
         store('blocks', descriptor), store('bounds', descriptor), store('profiles', descriptor));
 end $$;
 
 create or replace function cbidr_engine.start_index(descriptor int, model bigint) returns void
-language sql set search_path from current as $$
-    select use_model($2);
+language plpgsql set search_path from current as $$
+begin
+    perform use_model($2);
     insert into indexes (descriptor, model, coding)
     select id, $2, coding_of(collection_by_id(collection)) from descriptors where id = $1;
-$$;
+    execute format('insert into %s select n, axis from unnest(model_array($1, ''axes'')) with ordinality as listed(axis, n)',
+                   store('axes', descriptor))
+    using model;
+end $$;
 
 -- Negative rows, sums and squares take rows out.
 create or replace function cbidr_engine.add_to_sums(descriptor int, rows bigint, sums float8[], squares float8) returns void
@@ -38,11 +42,11 @@ language sql set search_path from current as $$
     update indexes i set churned_rows = churned_rows + $2 where i.descriptor = $1
 $$;
 
--- Moves rows from the tail into new blocks, in the order given. A row that has just been deleted gets an
+-- Moves rows from the tail into new blocks, in the order given, and returns the first block. A row that has just been deleted gets an
 -- empty profile: its log entry hides it until it is taken out again.
 create or replace function cbidr_engine.add_blocks(
     descriptor int, ids bigint[], radii float8[], coarse halfvec[], fine halfvec[], near halfvec[], far halfvec[])
-returns void
+returns int
 language plpgsql set search_path from current as $$
 declare
     c collection := collection_for_worker((select collection from descriptors where id = descriptor));
@@ -54,21 +58,22 @@ begin
     execute format('select coalesce(max(block) + 1, 0) from %s', store('bounds', descriptor)) into first_block;
     execute format($sql$
         with coded as (
-            select given.id, given.n, %1$s as patient %2$s
+            select given.id, given.n, live.*
             from unnest($2) with ordinality as given(id, n)
-            left join lateral (select * from only %3$s x where x.%4$I = given.id offset 0) s on true
+            left join lateral (select %1$s %2$s from only %3$s s where s.%4$I = given.id offset 0) live on true
         ), digested as (
             select id, n, patient, sha256(record_send(row(0 %5$s))) as digest %5$s from coded as named(id, n, patient %5$s)
-        ), counted as (
-            insert into %6$s as p
-            select (select coalesce(max(id), 0) from %6$s) + row_number() over (), count(*), digest %5$s
-            from digested group by digest %5$s
-            on conflict (digest) do update set rows = p.rows + excluded.rows
-            returning id as profile, digest
+        ), known as materialized (
+            select *, (select id from %6$s p where p.digest = digested.digest) as profile from digested
+        ), added as (
+            insert into %6$s
+            select (select coalesce(max(id), 0) from %6$s) + row_number() over (), 0, digest %5$s
+            from known where profile is null group by digest %5$s
+            returning id as new_profile, digest
         ), placed as (
             insert into %7$s
-            select id, $3 + n - 1, profile, patient, coarse, fine
-            from digested join counted using (digest) join unnest($4, $5) with ordinality as sketch(coarse, fine, n) using (n)
+            select id, $3 + n - 1, coalesce(profile, new_profile), patient, coarse, fine
+            from known left join added using (digest) join unnest($4, $5) with ordinality as sketch(coarse, fine, n) using (n)
             order by n
         )
         delete from %8$s where id = any((select $2)::bigint[])
@@ -83,6 +88,17 @@ begin
               from unnest($5) with ordinality as given(sketch, n) group by 1 order by 1) as grouped
         $sql$, store('bounds', descriptor), store('blocks', descriptor), each_sketch('sketches[%2$s + 1]'))
     using first_block, radii, near, far, coarse, block_rows;
+    return first_block;
+end $$;
+
+-- Ends a series of add_blocks. Counting in each would bloat a table that every search scans.
+create or replace function cbidr_engine.count_profiles(descriptor int, first_block int) returns void
+language plpgsql set search_path from current as $$
+begin
+    execute format('update %s p set rows = p.rows + x.rows '
+                   'from (select profile, count(*) as rows from %s where place >= $1 group by 1) x where p.id = x.profile',
+                   store('profiles', descriptor), store('slots', descriptor))
+    using first_block * (index_shape()).block_rows;
 end $$;
 
 -- Moves those of `ids` that are in blocks to the tail, and returns them. A block's bounds stay valid.

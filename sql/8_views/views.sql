@@ -4,9 +4,9 @@ create or replace function cbidr_engine.shown_coding(c cbidr_engine.collection) 
 language sql stable set search_path from current set timezone = 'UTC' as $$
     select coalesce(jsonb_object_agg(a->>'name', jsonb_strip_nulls(jsonb_build_object(
         'kind', a->'kind', 'order', a->'order', 'weight', coalesce(a->'weight', '1'),
-        'edges', case when a->>'kind' <> 'date' then a->'edges' else (
+        'edges', case when a->>'kind' <> 'date' then nullif(a->'edges', '[]') else (
             select jsonb_agg(case a->>'type' when 'date' then to_jsonb(edge::date) else to_jsonb(edge) end)
-            from unnest(numbers(nullif(a->'edges', 'null'))) seconds, to_timestamp(seconds) edge) end))), '{}')
+            from unnest(numbers(a->'edges')) seconds, to_timestamp(seconds) edge) end))), '{}')
     from jsonb_array_elements(fitted_for_caller(c, c.attributes)) a
 $$;
 

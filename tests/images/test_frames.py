@@ -25,9 +25,7 @@ def enhanced():
     groups = [
         item(
             PlanePositionSequence=[item(ImagePositionPatient=[0, 0, 2.5 * n])],
-            PixelValueTransformationSequence=[
-                item(RescaleSlope=n + 1, RescaleIntercept=-n, RescaleType="HU")
-            ],
+            PixelValueTransformationSequence=[item(RescaleSlope=n + 1, RescaleIntercept=-n, RescaleType="HU")],
             FrameVOILUTSequence=[item(WindowCenter=1000 * n + 128, WindowWidth=256)],
         )
         for n in range(5)

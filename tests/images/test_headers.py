@@ -26,9 +26,7 @@ def test_other_files_are_not_images(data):
         header_of(data)
 
 
-@pytest.mark.parametrize(
-    "kind", [uid.BasicTextSRStorage, uid.EncapsulatedPDFStorage, uid.MediaStorageDirectoryStorage]
-)
+@pytest.mark.parametrize("kind", [uid.BasicTextSRStorage, uid.EncapsulatedPDFStorage, uid.MediaStorageDirectoryStorage])
 def test_other_dicom_objects_are_not_images(kind):
     report = item(SOPClassUID=kind, SOPInstanceUID="1.2.3")
     report.ensure_file_meta()

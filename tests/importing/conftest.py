@@ -15,9 +15,7 @@ def draw():
     """The bytes of an image file with a frame of noise for each name."""
 
     def draw(*names, format="PNG"):
-        noise = (
-            np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (16, 16)) for name in names
-        )
+        noise = (np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (16, 16)) for name in names)
         first, *rest = (Image.fromarray(pixels.astype(np.uint8)) for pixels in noise)
         first.save(file := BytesIO(), format, save_all=bool(rest), append_images=rest)
         return file.getvalue()

@@ -4,8 +4,7 @@ from cbidr_sql.importing.review import review
 def test_identifiers_and_giveaways_are_pointed_out(put, run):
     put(*(f"{n}.png" for n in range(120)))
     lines = [
-        f"{n}.png,K{n},{1000 + n},{20 + n * 7 % 31},{'FM'[n // 2 % 2]},"
-        f"{n % 2 * 50 + n % 7},type {n % 6},,{n % 2}"
+        f"{n}.png,K{n},{1000 + n},{20 + n * 7 % 31},{'FM'[n // 2 % 2]},{n % 2 * 50 + n % 7},type {n % 6},,{n % 2}"
         for n in range(120)
     ]
     clinical = ["code", "number", "age", "sex", "score", "histology", "blank", "sick"]

@@ -26,9 +26,7 @@ JANUARY_2, JANUARY_31 = datetime.date(2024, 1, 2), datetime.date(2024, 1, 31)
 def read(path, **options):
     with scratch_database() as scratch:
         table = Table(scratch, path, **options)
-        columns = {
-            i: ColumnReader(table, i, Conventions()).infer() for i, h in enumerate(table.headings) if h
-        }
+        columns = {i: ColumnReader(table, i, Conventions()).infer() for i, h in enumerate(table.headings) if h}
         return {
             snake_case(table.headings[i]): [column.value(cells[i]) for _, cells in table.lines()]
             for i, column in columns.items()
@@ -83,9 +81,7 @@ def infer(saved):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";").replace(".5", ",5").replace(".25", ",25"),
         CLEAN.replace(",", " , ").replace("\n", ",\n\n"),
-        CLEAN.replace("file,size,site", "FILE ,Size,SITE").replace(
-            "3,côté gauche", "3,Co\u0302te\u0301  GAUCHE."
-        ),
+        CLEAN.replace("file,size,site", "FILE ,Size,SITE").replace("3,côté gauche", "3,Co\u0302te\u0301  GAUCHE."),
         "Lesions of 2024\n\nExported,today\n" + CLEAN + ",,\n",
         CLEAN.replace("épaule", "épaule\0"),
         "sep=;\n" + CLEAN.replace(",", ";"),

@@ -57,8 +57,7 @@ class _Grey:
         self._padding = _padding_range(dataset)
         # A presentation shape of INVERSE restates MONOCHROME1; the two never cancel.
         self._inverse = (
-            dataset.PhotometricInterpretation == "MONOCHROME1"
-            or dataset.get("PresentationLUTShape") == "INVERSE"
+            dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
         )
 
     def tones(self, levels: Pixels) -> Display:

@@ -56,9 +56,7 @@ class MisfitError(CbidrError):
 
 
 class ColumnReader:
-    def __init__(
-        self, table: Table, position: int, conventions: Conventions, spellings: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, table: Table, position: int, conventions: Conventions, spellings: Sequence[str] = ()) -> None:
         """`spellings` are those that the collection already uses."""
         self._spellings = spellings
         self._table, self._position, self._conventions = table, position, conventions

@@ -27,9 +27,7 @@ _DAY_ZERO = datetime.datetime(1899, 12, 30)
 _TIME = r"(?:(?:T|,? )\d{1,2}:\d\d[\d:.]*(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d:?\d\d))?)?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_TIME}")
 _YEAR_LAST = re.compile(rf"(?P<a>\d\d?)([-/.])(?P<b>\d\d?)\2(?:\d{{4}}|\d\d){_TIME}")
-_MONTH_NAME = re.compile(
-    rf"(?:\d\d?[-. ]+[A-Za-z]{{3,9}}|[A-Za-z]{{3,9}}\.? \d\d?)[-,. ]+(?:\d{{4}}|\d\d){_TIME}"
-)
+_MONTH_NAME = re.compile(rf"(?:\d\d?[-. ]+[A-Za-z]{{3,9}}|[A-Za-z]{{3,9}}\.? \d\d?)[-,. ]+(?:\d{{4}}|\d\d){_TIME}")
 
 
 def read_number(text: str) -> dict[str, Decimal]:
@@ -66,9 +64,7 @@ def read_date(text: str) -> dict[str, datetime.datetime]:
                 moment = parser.parse(text, dayfirst=bool(year_last) and convention == DAY_FIRST)
                 # dateutil tries another order when the one asked for does not fit.
                 day_and_month = ("a", "b") if convention == DAY_FIRST else ("b", "a")
-                if year_last and (moment.day, moment.month) != tuple(
-                    map(int, year_last.group(*day_and_month))
-                ):
+                if year_last and (moment.day, moment.month) != tuple(map(int, year_last.group(*day_and_month))):
                     continue
                 if moment.year > datetime.date.today().year and str(moment.year) not in text:
                     moment = moment.replace(year=moment.year - 100)  # born in 45 is not born in 2045

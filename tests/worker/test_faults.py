@@ -1,0 +1,152 @@
+"""Real worker processes, killed and cut off."""
+
+import os
+import signal
+import subprocess
+import time
+from datetime import timedelta
+
+import psutil
+import psycopg
+import pytest
+
+from cbidr_sql.client import Client
+from cbidr_sql.client.startup import WORKER_COMMAND
+from cbidr_sql.images.errors import ImageError
+from cbidr_sql.sources import Source
+from extractor_worker.decoder import Decoder
+from extractor_worker.engine import Engine
+from extractor_worker.extractors.steps import Square
+from tests.support.engine import one, refused, until
+from tests.support.pictures import create_cases, png, vectors
+
+DISTINCT = 8
+
+
+@pytest.fixture
+def start_worker(url):
+    started = []
+
+    def start(*options):
+        started.append(subprocess.Popen([*WORKER_COMMAND, f"--database={url}", "--threads=1", *options]))
+        return started[-1]
+
+    yield start
+    for worker in started:
+        worker.kill()
+        worker.wait()
+
+
+def fill(db, client, rows):
+    create_cases(db, DISTINCT)
+    db.execute(
+        "insert into cases (id, image) select n, image from generate_series(%s, %s - 1) n join cases on id = n %% %s",
+        [DISTINCT, rows, DISTINCT],
+    )
+    client.attach("cases")
+
+
+def described(db):
+    return one(db, "select count(*) from cbidr_store.vectors_1")
+
+
+def assert_all_right(db, rows):
+    found = vectors(db)
+    assert len(found) == rows
+    assert len({tuple(found[n]) for n in range(DISTINCT)}) == DISTINCT
+    assert all((found[n] == found[n % DISTINCT]).all() for n in found)
+
+
+def test_a_kill_loses_nothing_and_workers_share_the_queue(db, client, start_worker):
+    fill(db, client, 500)
+    for _ in range(2):
+        worker, before = start_worker(), described(db)
+        until(lambda before=before: described(db) > before)
+        children = psutil.Process(worker.pid).children()
+        worker.kill()
+        until(
+            lambda children=children: not any(child.is_running() and child.status() != "zombie" for child in children)
+        )
+    assert described(db) < 500
+    assert [worker.wait(60) for worker in (start_worker("--drain"), start_worker("--drain"))] == [0, 0]
+    assert_all_right(db, 500)
+
+
+def test_a_database_restart_loses_nothing(server, url, db, client, start_worker):
+    fill(db, client, 400)
+    start_worker()
+    until(lambda: described(db))
+    server.stop()
+    server.start()
+    with psycopg.connect(url, autocommit=True) as again:
+        assert described(again) < 400
+        Client(again).wait("cases", timeout=60)
+        assert_all_right(again, 400)
+
+
+def test_an_upload_goes_ahead_of_bulk_work(db, client, start_worker):
+    fill(db, client, 2000)
+    start_worker()
+    until(lambda: described(db))
+    assert client.knn("cases", like_upload=client.upload("cases", png(1)))[0].distance == 0
+    assert described(db) < 2000
+    with refused("57014", "not done within"):
+        client.wait("cases", timeout=0)
+
+
+def test_a_write_notifies_once(db, url, client):
+    fill(db, client, DISTINCT)
+    with psycopg.connect(url, autocommit=True) as listener:
+        listener.execute("listen cbidr")
+        db.execute("update cases set image = null")
+        assert len(list(listener.notifies(timeout=0.3))) == 1
+
+
+def test_polling_finds_work_that_sent_no_notice(db, client, start_worker):
+    fill(db, client, DISTINCT)
+    start_worker()
+    until(lambda: described(db) == DISTINCT and not client.jobs())
+    db.execute("insert into cbidr_store.log_1 values (1, 'image')")
+    until(lambda: len(vectors(db)) == DISTINCT)
+
+
+def test_a_job_is_held_until_its_lease_ends(db, url, client):
+    fill(db, client, DISTINCT)
+    with Engine(url) as first, Engine(url) as second:
+        one_, other = first.call("register_worker"), second.call("register_worker")
+        first.call("schedule_upkeep")
+        first.call("schedule_upkeep")
+        (job,) = first.rows("claim", one_, ["upkeep"], timedelta(hours=1))
+        assert second.rows("claim", other, ["upkeep"], timedelta(hours=1)) == []
+        first.call("renew_leases", one_, [job.id], timedelta(0))
+        (taken,) = second.rows("claim", other, ["upkeep"], timedelta(hours=1))
+        first.call("finish", job.id, one_, None)
+        assert (taken.id, taken.attempts, client.jobs()[0]["state"]) == (job.id, 2, "running")
+
+
+def test_a_worker_leaves_when_idle(start_worker):
+    assert start_worker("--idle-exit=0.1").wait(30) == 0
+
+
+class Crash:
+    def __reduce__(self):
+        return os.abort, ()
+
+
+class Hang:
+    def __reduce__(self):
+        return eval, ("lambda picture: __import__('time').sleep(60)",)
+
+
+@pytest.mark.parametrize(("step", "cause"), [(Crash(), "crashed"), (Hang(), "longer than 1 seconds")])
+def test_a_decoder_that_crashes_or_hangs_takes_no_other_image(step, cause):
+    decoder = Decoder(time_limit=1)
+    try:
+        with pytest.raises(ImageError, match=cause):
+            decoder.prepare(Source(png(0)), [step])
+        assert decoder.prepare(Source(png(1)), [Square(8)])[0].shape == (8, 8, 3)
+        os.kill(decoder._child[0].pid, signal.SIGKILL)  # between images, this is no image's fault
+        time.sleep(0.05)
+        assert decoder.prepare(Source(png(1)), [Square(8)])[0].shape == (8, 8, 3)
+    finally:
+        decoder.close()
