@@ -45,7 +45,10 @@ class Files(torch.utils.data.Dataset[torch.Tensor]):
         return len(self.files)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        tensor: torch.Tensor = self.prepare(Image.open(self.files[index]).convert("RGB"))
+        image: Image.Image = Image.open(self.files[index])
+        if image.mode == "RGBA":  # cbidr, like a viewer, does not show what lies under transparent pixels
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+        tensor: torch.Tensor = self.prepare(image.convert("RGB"))
         return tensor
 
 

@@ -21,8 +21,10 @@ def command(client: Client) -> None:
     drawn_cases.write(folder)
     click.echo("The demo's images and clinical data are made up by cbidr. They show no patient.")
     steps = [
-        ["import", NAME, f"{folder}/images", "--table", f"{folder}/cases.csv", "--label", "Finding", "--clinical", "Age,Smoker"],
-        ["search", NAME, f"{folder}/query.png", "--clinical", "age=64", "--clinical", "smoker=yes", "-k", "5", "--sheet", f"{folder}/hits.png"],
+        ["import", NAME, f"{folder}/images", "--table", f"{folder}/cases.csv",
+         "--label", "Finding", "--clinical", "Age,Smoker"],
+        ["search", NAME, f"{folder}/query.png", "--clinical", "age=64", "--clinical", "smoker=yes",
+         "-k", "5", "--sheet", f"{folder}/hits.png"],
     ]  # fmt: skip
     for arguments in steps:
         click.secho(f"\n$ cbidr {shlex.join(arguments)}", bold=True)

@@ -36,7 +36,7 @@ def fold(engine: Engine, collection: int) -> int:
             engine.call("lock_upkeep", collection)
             ids, changes = engine.call("take_changes", collection, CHANGES_AT_ONCE)
             if ids and "all" not in changes:
-                query = "select i.descriptor from indexes i join descriptors d on d.id = i.descriptor where d.collection = %s"
+                query = "select descriptor from indexes join descriptors on id = descriptor where collection = %s"
                 for (descriptor,) in engine.connection.execute(query, [collection]).fetchall():
                     StoredIndex(engine, collection, descriptor).evict(ids)
             engine.call("apply_changes", collection, ids, changes)
