@@ -1,9 +1,19 @@
-"""A file for each frame, so that a row holds only its own."""
+"""The frames of a file: which one is meant, and a file for each, so that a row holds only its own."""
 
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from cbidr_sql.images.errors import ImageError
 from cbidr_sql.images.formats.opening import open_image
+
+
+def choose_frame(frame: int | None, frames: int) -> int:
+    """Counted from 1. No frame means the middle one, since the ends of a volume are mostly empty."""
+    if frame is None:
+        return (frames + 1) // 2
+    if not 1 <= frame <= frames:
+        raise ImageError(f"there is no frame {frame}: the file has {frames}, counted from 1")
+    return frame
 
 
 def split_frames(file: BinaryIO) -> Iterator[bytes]:

@@ -99,6 +99,15 @@ def test_a_tiff_thumbnail_is_no_frame():
     assert list(split_frames(out)) == [out.getvalue()]
 
 
+@pytest.mark.parametrize("form", [*ENHANCED, *PLAIN])
+def test_an_open_file_decodes_as_its_bytes_do(form, tmp_path):
+    data = (ENHANCED | PLAIN)[form]
+    (tmp_path / "volume").write_bytes(data)
+    with (tmp_path / "volume").open("rb") as file:
+        picture = decode(file, 4)
+    assert_array_equal(picture.values, decode(data, 4).values, strict=True)
+
+
 def test_no_frame_means_the_middle_one():
     picture = decode(PLAIN["tiff"])
     assert (picture.frame, picture.frames) == (3, 5)
