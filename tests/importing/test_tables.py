@@ -9,7 +9,7 @@ import pytest
 
 from cbidr_sql.errors import CbidrError
 from cbidr_sql.importing.catalogue import scratch_database
-from cbidr_sql.importing.tables import formats
+from cbidr_sql.importing.tables import workbooks
 from cbidr_sql.importing.tables.columns import ColumnReader, Conventions
 from cbidr_sql.importing.tables.table import Table
 from cbidr_sql.importing.tables.text import name_key, snake_case, unused_name
@@ -96,6 +96,35 @@ def test_an_accent_far_down_decides_the_encoding(saved):
     assert read(saved(content))["site"][-1] == "épaule"
 
 
+@pytest.mark.parametrize("encoding", ["cp1251", "gbk"])
+def test_a_guessed_encoding_is_told(saved, encoding):
+    text = "file,sex\na.png,\nb.png,м\nc.png,ж\n"
+
+    def warnings(content, **options):
+        with scratch_database() as scratch:
+            return Table(scratch, saved(content), **options).warnings
+
+    (warning,) = warnings(text.encode(encoding))
+    assert re.search("guessed as .*, so line 3 has .*--encoding", warning)
+    assert warnings(text.encode(encoding), encoding=encoding) == warnings(text) == []
+    assert read(saved(text.encode(encoding)), encoding=encoding)["sex"] == [None, "м", "ж"]
+
+
+def test_merged_cells_count_for_each_of_their_lines(tmp_path):
+    book = openpyxl.Workbook()
+    lines = [["Lesions"], ["patient", "file", "age"], ["p1", "a", 50], [None, "b"], [None, "c"], ["p2", "d"]]
+    for line in lines:
+        book.active.append(line)
+    for cells in ("A1:C1", "A3:A5", "C3:C4", "A6:A7"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "table.xlsx")
+    assert read(tmp_path / "table.xlsx") == {
+        "patient": ["p1", "p1", "p1", "p2"],
+        "file": ["a", "b", "c", "d"],
+        "age": [50, 50, None, None],
+    }
+
+
 def test_named_headings_find_the_header_under_a_wide_title(saved):
     assert read(saved("Image,Lesion,Lesion\n" + CLEAN), expected=["File"]) == VALUES
 
@@ -138,7 +167,7 @@ def test_a_workbook_is_measured_before_it_is_unpacked(workbook, monkeypatch):
     path = workbook(Data=[["file"], ["a"]])
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("padding", bytes(3 << 20))
-    monkeypatch.setattr(formats, "MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1 << 20)
     with pytest.raises(CbidrError, match="1 MiB unpacked"):
         read(path)
 

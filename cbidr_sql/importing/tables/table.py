@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cbidr_sql.errors import CbidrError
-from cbidr_sql.importing.tables.formats import HEAD_LINES, Line, is_workbook, read_lines
+from cbidr_sql.importing.tables.formats import is_workbook, read_lines
+from cbidr_sql.importing.tables.lines import HEAD_LINES, Line
 from cbidr_sql.importing.tables.text import name_key
 
 
@@ -30,7 +31,8 @@ class Table:
         """`expected` are headings that the user has named; they tell the header from a title."""
         self.name = path.name
         self._scratch = scratch
-        lines = read_lines(path, encoding=encoding, sheet=sheet, headings=expected)
+        self.warnings: list[str] = []
+        lines = read_lines(path, encoding=encoding, sheet=sheet, headings=expected, warn=self.warnings.append)
         head = list(islice(lines, HEAD_LINES))
         if not head:
             raise CbidrError(f"{self.name} is empty")
