@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -82,7 +83,7 @@ def command(
 ) -> None:
     """Make collection NAME from the images in FOLDER (or a zip), or bring it up to date."""
     options = _options(given)
-    name = table_name(client, name)
+    typed_name, name = name, table_name(client, name)
     if options.link and options.folder.is_dir():  # first: a running worker reads new rows at once
         allow(options.folder)
     with progress_bar() as bar:
@@ -97,13 +98,19 @@ def command(
 
         loaded = load(client, name, options, report=Report(tell if verbose else None), stage=stage)
     client.attach(name, **loaded.roles, descriptors=list(descriptors) or None)
+    if slow := loaded.report.counts[Finding.SLOW_LINK]:  # the summary would say so only after the wait
+        click.echo(f"Note: {Finding.SLOW_LINK.value}: {slow:,}", err=True)
     wait_for_descriptors(client, name)
     for failure in client.failures(name):
         query = "select file from {table} where id = $1"
         for (file,) in loaded.target.run(query, failure["id"]):
             item = f"{file} (id {failure['id']}, {failure['descriptor']}): {failure['cause']}"
             loaded.report.note(Finding.NOT_DESCRIBED, item)
-    _print(summarise(loaded, settings(client, name)), output_format)
+    attached = settings(client, name)
+    _print(summarise(loaded, attached), output_format)
+    if attached["label"]:
+        advice = f"To choose the search settings that suit these labels, run: cbidr tune {shlex.quote(typed_name)}"
+        click.echo(printable(advice), err=output_format != "table")
 
 
 def _options(given: dict[str, Any]) -> Options:

@@ -53,14 +53,13 @@ class Contents:
         self._stack, self._link = stack, link
         self._frames = Frames(folder, image, stack)
         self._masks: dict[str, Frames] = {}
-        self._header: Header | None = None
 
     def values(self, frame: int | None) -> dict[str, Any]:
         image = self._image
         content = str(self._folder.path / image.file) if self._link else self._frames.read(frame)
         values = {"image": content, "sha256": image.sha256} | dict.fromkeys(self._header_columns)
         if self._header_columns and not image.problem:
-            header = read_header(BytesIO(content)) if isinstance(content, bytes) else self._file_header()
+            header = self._header(frame)
             values |= {name: getattr(header, name) for name in self._header_columns}
             if "tags" in self._header_columns:
                 values["tags"] = Jsonb(header.tags) if header.tags else None
@@ -68,11 +67,12 @@ class Contents:
                 values["series"] = header.series or image.file
         return values
 
-    def _file_header(self) -> Header:
-        if self._header is None:
+    def _header(self, frame: int | None) -> Header:
+        """A frame has a position of its own, also in a linked file."""
+        if self._link and frame is None:
             with self._folder.open(self._image.file) as file:
-                self._header = read_header(file)
-        return self._header
+                return read_header(file)
+        return read_header(BytesIO(self._frames.read(frame)))
 
     def mask(self, mask: Mask, frame: int | None) -> bytes:
         """A mask of one frame serves every frame of the image."""

@@ -1,8 +1,9 @@
 """The collection's columns that come from the table: their names, types and roles."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from cbidr_sql.errors import CbidrError
 from cbidr_sql.importing.options import Options
@@ -53,14 +54,21 @@ def read_fields(
     file_position: int,
     options: Options,
     target: Target,
+    attached: Mapping[str, Any],
     covers: Callable[[str], bool],
     report: Report,
 ) -> list[Field]:
     """`covers` says whether the table has a row for a file."""
     forced = {require_column(table, typed): kind for typed, kind in options.kinds.items()}
-    clinical = {table.position(typed) for typed in options.clinical}
-    # A label of 0 and 1 stays so, and a label that lists findings is one class.
-    kinds = {table.position(typed): ("number",) for typed in (options.label, options.patient) if typed}
+    # A role that is not named again stays, and so does the way that its column is read.
+    positions = {name: position for position, name in names.items()}
+    clinical = set(
+        map(table.position, options.clinical) if options.clinical else map(positions.get, attached.get("clinical", []))
+    )
+    named = {"label": options.label, "patient": options.patient, "series": None}
+    naming = {
+        table.position(typed) if typed else positions.get(attached.get(role, "")) for role, typed in named.items()
+    }
     has_other_rows = sum(not covers(file) for file, _ in target.files()) > 0
     fields = []
     for position, name in names.items():
@@ -72,8 +80,9 @@ def read_fields(
         elif position in forced:
             column = reader.read_as(forced[position])
         else:
-            column = reader.infer(kinds.get(position, KINDS))
-            if position in kinds and column.sql_type == "double precision":  # 1.10 is not patient 1.1
+            # A label of 0 and 1 stays so, and a label that lists findings is one class.
+            column = reader.infer(("number",) if position in naming else KINDS)
+            if position in naming and column.sql_type == "double precision":  # 1.10 is not patient 1.1
                 column = reader.read_as("text")
             if stored and column.empty:
                 column.sql_type = stored
@@ -81,7 +90,7 @@ def read_fields(
                 column = _as_stored(reader, column, stored)
         if column.doubt and position in clinical:
             raise CbidrError(column.doubt)
-        if column.doubt and position not in kinds:
+        if column.doubt and position not in naming:
             report.warnings.append(f"{name} was kept as text. {column.doubt}")
         for typed, usual in column.merged:
             report.note(Finding.MERGED_SPELLING, f"{name}: {typed!r} as {usual!r}")

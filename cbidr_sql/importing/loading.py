@@ -41,11 +41,13 @@ def load(
         if target.columns and options.link != (target.columns.get("image") == "text"):
             advice = "without" if options.link else "with"
             raise CbidrError(f"{name} was imported {advice} --link; do so again, or choose another name")
-        plan = Plan(options, target, report, stack, stage("Reading files", None))
+        attached = settings(client, name)
+        plan = Plan(options, target, attached, report, stack, stage("Reading files", None))
         with client.connection.transaction():
             if target.columns:
                 _compare_files(target, plan, report)
-                _alter(client, target, plan)
+                _check_region(target, plan)
+                _alter(client, target, plan, report)
             else:
                 target.create(plan.columns, plan.catalogue.folder.path)
             for column, heading in plan.headings.items():
@@ -54,11 +56,10 @@ def load(
         Writer(target, plan, report).write(stage("Storing images", plan.count))
         if report.rows["added"]:
             target.run("analyze {table}")
-    current = settings(client, name)
     from_headers = {
         role: role
         for role in ("patient", "series")
-        if role in plan.header_columns and not current.get(role) and target.has_values(role)
+        if role in plan.header_columns and not attached.get(role) and target.has_values(role)
     }
     return Loaded(target, from_headers | plan.roles, plan.headings, plan.file_column, report)
 
@@ -81,10 +82,18 @@ def _compare_files(target: Target, plan: Plan, report: Report) -> None:
         target.set_origin(folder)
 
 
-def _alter(client: Client, target: Target, plan: Plan) -> None:
+def _check_region(target: Target, plan: Plan) -> None:
     region = plan.columns["region"] if "region" in plan.roles else None
     if region and ("region" in target.table_columns or target.columns.get("region", region) != region):
         raise CbidrError(f"{target.name} has another kind of region column already; choose another name")
+    if not region and "region" in target.columns.keys() - target.table_columns:
+        with closing(target.files_with_several_regions()) as files:
+            for (file,) in files:
+                if plan.has_row(file):  # its cases could no longer be told apart, and all but one would go
+                    raise CbidrError(f"{target.name} has a case for each region of {file!r}; give --region again")
+
+
+def _alter(client: Client, target: Target, plan: Plan, report: Report) -> None:
     for column, type in plan.columns.items():
         if column not in target.columns:
             target.add(column, type)
@@ -92,4 +101,7 @@ def _alter(client: Client, target: Target, plan: Plan) -> None:
     if changed:
         with releasing(client, target.name, changed):
             for column, type in changed.items():
+                report.warnings.append(
+                    f"{column} was {target.columns[column]} and is now {type}; if you had set its coding, set it again."
+                )
                 target.retype(column, type, plan.has_row)

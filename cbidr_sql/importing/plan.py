@@ -4,7 +4,7 @@ Making a plan reads the folder and the table, and writes nothing.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,9 +36,16 @@ class Case:
 
 class Plan:
     def __init__(
-        self, options: Options, target: Target, report: Report, stack: ExitStack, on_file: Callable[[], None]
+        self,
+        options: Options,
+        target: Target,
+        attached: Mapping[str, Any],
+        report: Report,
+        stack: ExitStack,
+        on_file: Callable[[], None],
     ) -> None:
-        self.options, self._target, self._report = options, target, report
+        """`attached` is the collection's row of `cbidr.collections`, if it has one."""
+        self.options, self._target, self._attached, self._report = options, target, attached, report
         self._stack, self._on_file = stack, on_file
         self._table: Table | None = None
         self._matches: Matches | None = None
@@ -72,6 +79,7 @@ class Plan:
         for typed in options.headings:
             if typed == options.file_column or name_key(typed) not in map(name_key, HEADER_COLUMNS):
                 fields.require_column(table, typed)
+        self._report.warnings += table.warnings
         for line, cells in table.above_header:
             self._report.note(Finding.ABOVE_HEADER, f"line {line}: {' '.join(filter(None, cells))[:80]}")
         return table
@@ -115,6 +123,7 @@ class Plan:
                 self._file_position,
                 self.options,
                 self._target,
+                self._attached,
                 self.has_row,
                 self._report,
             )

@@ -22,6 +22,7 @@ class Finding(Enum):
     MISSING_MASK = "masks that were not found, so the whole image is used"
     PATTERN_MISS = "files that a pattern does not match"
     MERGED_SPELLING = "spellings taken as the same"
+    SLOW_LINK = "linked volumes that are unpacked anew for each slice (faster as .nii, or without --link)"
     GONE = "files in the collection but not in the folder, kept"
 
 

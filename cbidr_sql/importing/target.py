@@ -69,6 +69,10 @@ class Target:
         if self.columns:
             yield from self._stream("select distinct file, sha256 from {table} where file is not null order by 1")
 
+    def files_with_several_regions(self) -> Generator[tuple[str]]:
+        region = "region_sha256" if "region_sha256" in self.columns else "region"
+        return self._stream("select file from {table} group by 1 having count(distinct {c}) > 1", c=Identifier(region))
+
     def has_values(self, column: str) -> bool:
         return bool(self.run("select 1 from {table} where {c} is not null limit 1", c=Identifier(column)).rowcount)
 

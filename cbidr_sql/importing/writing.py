@@ -63,6 +63,8 @@ class Writer:
             if kept:  # it may be the last sound one
                 self._report.rows["unchanged"] += len(stored)
                 return
+        if self._plan.options.link and image.frames > 1 and image.file.lower().endswith(".gz"):
+            self._report.note(Finding.SLOW_LINK, image.file)
         # A volume may turn out to be damaged after some of its frames have been written.
         several = image.frames > 1 or len(cases) > 1
         try:

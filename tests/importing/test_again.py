@@ -8,6 +8,7 @@ from cbidr_sql.importing import writing
 from cbidr_sql.importing.attaching import settings
 from cbidr_sql.importing.report import Finding
 from cbidr_sql.importing.target import Target
+from tests.support.commands import cbidr
 
 CSV = "file,age,signs,seen\na,50,itch|pain,2024-01-02\nb,60,no,\nc,70,pain,\n"
 
@@ -125,6 +126,27 @@ def test_an_attached_column_changes_its_type_and_roles_stay(put, run, rows, clie
     )
 
 
+def test_a_role_that_is_not_named_again_is_read_as_before(put, run, rows, client):
+    put("a.png", "b.png", "c.png")
+    table = "file,who,sick,age\na,1.1,0,50\nb,1.10,1,60\nc,2.5,1,70\n"
+    client.attach("cases", **run(table, label="sick", patient="who", clinical=["age"]).roles)
+    assert run(table).report.rows == {"unchanged": 3}
+    assert rows("who, sick::text") == [("1.1", "0"), ("1.10", "1"), ("2.5", "1")]
+    with pytest.raises(CbidrError, match="'old' is not a number"):
+        run(table.replace("70", "old"))
+    (warning,) = run(table.replace("70", "70.5")).report.warnings
+    assert warning.startswith("age was bigint and is now double precision")
+
+
+def test_leaving_region_out_removes_no_case(put, run, rows):
+    put("a.png", "a_left.png", "a_right.png")
+    table = "file,masks\na.png,a_left.png&a_right.png\n"
+    run(table, file_column="file", region=["masks"])
+    with pytest.raises(CbidrError, match="give --region again"):
+        run(table, file_column="file")
+    assert rows("id, file") == [(1, "a.png"), (2, "a.png")]
+
+
 def test_a_change_of_type_loses_no_value(put, run, rows):
     put("a.png", "b.png")
     run("file,grade\na,high\nb,low\n")
@@ -149,3 +171,15 @@ def test_linked_files_follow_a_change_and_a_move(put, run, rows, folder, draw):
     moved = folder.rename(folder.parent / "moved")
     run(folder=moved, link=True)
     assert rows("id, image") == [(1, str(moved / "a.png")), (2, str(moved / "b.png"))]
+
+
+def test_a_linked_file_that_changed_is_described_again(put, run, client, url, folder, draw):
+    def distance_after_import():
+        client.attach("cases", **run(link=True).roles)
+        cbidr("worker", "--drain", "--root", folder, "--database", url)
+        return client.connection.execute("select distance from cbidr.knn('cases', like_id => 1)").fetchone()[0]
+
+    put("a.png", "b.png")
+    assert distance_after_import() > 0.01
+    put("a.png", content=draw("b.png"))
+    assert distance_after_import() == pytest.approx(0, abs=1e-5)

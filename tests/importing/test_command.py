@@ -52,6 +52,15 @@ def test_long_lists_are_cut_and_names_stay_text(put, cli):
     assert "\x1b" not in result.output
 
 
+def test_a_labelled_import_suggests_tuning(put, cli):
+    put("benign/a.png")
+    assert "cbidr tune" not in cli("My cases").output
+    assert cli("My cases", "--label-from-folder").stdout.endswith("cbidr tune 'My cases'\n")
+    for form in ("csv", "json"):
+        result = cli("My cases", "--format", form)
+        assert ("cbidr tune" in result.stdout, "cbidr tune" in result.stderr) == (False, True)
+
+
 def test_link_allows_the_folder(put, cli, folder, client):
     put("benign/a.png")
     cli("cases", "--link", "--label-from-folder")

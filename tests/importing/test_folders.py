@@ -82,6 +82,14 @@ def test_each_frame_is_a_row(put, run, rows, draw, folder):
     assert rows("frame, image", "linked") == [(n, str(folder / "stack.tif")) for n in (1, 2)]
 
 
+@pytest.mark.parametrize("link", [False, True])
+def test_each_slice_has_its_own_position(run, rows, folder, link):
+    folder.mkdir()
+    nibabel.save(nibabel.Nifti1Image(np.zeros((4, 4, 3), np.int16), np.diag([1, 1, 2.5, 1])), folder / "ct.nii.gz")
+    assert run(link=link).report.listed.get(Finding.SLOW_LINK) == (["ct.nii.gz"] if link else None)
+    assert rows("slice_position") == [0, 2.5, 5]
+
+
 def test_a_volume_cut_short_leaves_no_frames_behind(put, run, rows, folder):
     put("a.png", "z.png")
     volume = np.random.default_rng(0).integers(0, 999, (64, 64, 8), np.int16)
