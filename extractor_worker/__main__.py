@@ -12,22 +12,17 @@ from cbidr_sql.cli import run
 from cbidr_sql.cli.common import database_option
 from cbidr_sql.client.startup import open_database
 from cbidr_sql.sources.roots import ROOTS_VARIABLE
+from extractor_worker.engine import cores
 from extractor_worker.extractors.weights import FOLDER_VARIABLE
 from extractor_worker.loop import Lifetime, Worker
 
-MAX_DEFAULT_THREADS = 8  # each holds a connection
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
-
-
-def _default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_DEFAULT_THREADS)
 
 
 @click.command()
 @database_option
 @click.option("--drain", is_flag=True, help="Return when no job is due or running.")
-@click.option("--threads", type=click.IntRange(1), default=_default_threads, help="Images described at once.")
+@click.option("--threads", type=click.IntRange(1), default=cores, help="Images described at once.")
 @click.option("--root", "roots", type=_FOLDER, multiple=True, help="Let references to files under here be read.")
 @click.option("--weights", type=_FOLDER, help="A folder of NAME.safetensors files, instead of downloads.")
 @click.option("--idle-exit", type=float, metavar="SECONDS", help="Return after this long without work.")

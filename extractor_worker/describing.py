@@ -1,7 +1,8 @@
 """From sources to vectors, for rows and uploads alike."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,50 +27,90 @@ class Result:
     cause: str | None = None
 
 
+@dataclass(frozen=True)
+class Ready:
+    """`inputs` are the descriptors that it is computed from, if not from the image."""
+
+    extractor: Extractor
+    inputs: Sequence[int] = ()
+
+
+def model_of(engine: Engine, model: int) -> bytes:
+    query = "select tensors from models where id = %s"
+    return bytes(engine.connection.execute(query, [model], binary=True).fetchall()[0][0])
+
+
 def load_extractors(
     engine: Engine, collection: int, wanted: Collection[int] | None = None
-) -> tuple[dict[int, Extractor], Unavailable | None]:
+) -> tuple[dict[int, Ready], Unavailable | None]:
     """The extractors that are ready, by descriptor, and why another is not."""
     ready, missing = {}, None
-    for descriptor, module, options in engine.rows("extractors_for", collection):
+    for descriptor, module, options, inputs, model in engine.rows("extractors_for", collection):
         if wanted is None or descriptor in wanted:
             try:
-                extractor = extractors.load(module, options)
+                extractor = extractors.load(module, options, model and partial(model_of, engine, model))
                 engine.call("check_fingerprint", descriptor, extractor.fingerprint)
-                ready[descriptor] = extractor
+                ready[descriptor] = Ready(extractor, inputs)
             except (Unavailable, psycopg.errors.ObjectNotInPrerequisiteState) as error:
                 missing = Unavailable(one_line(error))
     return ready, missing
 
 
-def describe(
-    sources: Iterable[tuple[int, Source | None, Collection[int]]],
-    ready: dict[int, Extractor],
-    decoder: Decoder,
-) -> Iterator[tuple[int, list[Result]]]:
-    """Each descriptor's results for the (id, source, descriptors) given. An image is decoded once for all."""
-    inputs: dict[int, dict[int, Any]] = {descriptor: {} for descriptor in ready}
-    results: dict[int, list[Result]] = {descriptor: [] for descriptor in ready}
-    for id, source, descriptors in sources:
-        wanted = [descriptor for descriptor in descriptors if descriptor in ready]
-        steps = list(dict.fromkeys(ready[descriptor].step for descriptor in wanted))
-        prepared, cause = {}, None
-        try:
-            if source is not None and steps:
-                prepared = dict(zip(steps, decoder.prepare(source, steps), strict=True))
-        except ImageError as error:
-            cause = None if isinstance(error, EmptyRegion) else str(error)
-        for descriptor in wanted:
-            if prepared:
-                inputs[descriptor][id] = prepared[ready[descriptor].step]
-            else:
-                results[descriptor].append(Result(id, cause=cause))
+def source_reader(engine: Engine, collection: int) -> Callable[[int], Source | None]:
+    """Gives a row's source, or None if the row is gone or has no image."""
+    read = engine.connection.execute("select source_sql(collection_for_worker(%s))", [collection]).fetchall()[0][0]
 
-    for descriptor, extractor in ready.items():
-        if batch := inputs[descriptor]:
-            for id, vector in zip(batch, extractor.describe(list(batch.values())), strict=True):
+    def source_of(id: int) -> Source | None:
+        row = psycopg.RawCursor(engine.connection).execute(read, [id], binary=True).fetchone()
+        return None if row is None or row[0] is None else Source(*row)
+
+    return source_of
+
+
+def describe(
+    wanted: Mapping[int, Collection[int]],
+    ready: Mapping[int, Ready],
+    source_of: Callable[[int], Source | None],
+    decoder: Decoder,
+    results_of: Callable[[int, list[int]], Iterable[Result]] = lambda descriptor, ids: [],
+) -> Iterator[tuple[int, list[Result]]]:
+    """Each descriptor's results, for the descriptors wanted of each id. An image is decoded once for all.
+
+    `results_of` is asked for a descriptor's inputs after those have been yielded. An id that it lacks gets no result.
+    """
+    inputs: dict[int, dict[int, Any]] = {descriptor: {} for descriptor in ready}
+    for id, descriptors in wanted.items():
+        steps = {d: step for d in descriptors if d in ready and (step := ready[d].extractor.step)}
+        if steps:
+            prepared = _prepare(id, source_of(id), list(dict.fromkeys(steps.values())), decoder)
+            for descriptor, step in steps.items():
+                inputs[descriptor][id] = prepared if isinstance(prepared, Result) else prepared[step]
+
+    for descriptor, entry in ready.items():
+        if entry.inputs:
+            ids = [id for id, descriptors in wanted.items() if descriptor in descriptors]
+            inputs[descriptor] = _gather(ids, [{r.id: r for r in results_of(input, ids)} for input in entry.inputs])
+        results = [input for input in inputs[descriptor].values() if isinstance(input, Result)]
+        if batch := {id: input for id, input in inputs[descriptor].items() if not isinstance(input, Result)}:
+            for id, vector in zip(batch, entry.extractor.describe(list(batch.values())), strict=True):
                 finite = np.isfinite(vector).all()
-                results[descriptor].append(
-                    Result(id, Vector(vector)) if finite else Result(id, cause="the descriptor is not finite")
-                )
-        yield descriptor, results[descriptor]
+                results.append(Result(id, Vector(vector)) if finite else Result(id, cause="the descriptor is not finite"))
+        yield descriptor, results
+
+
+def _prepare(id: int, source: Source | None, steps: list[Any], decoder: Decoder) -> dict[Any, Any] | Result:
+    try:
+        return Result(id) if source is None else dict(zip(steps, decoder.prepare(source, steps), strict=True))
+    except ImageError as error:
+        return Result(id, cause=None if isinstance(error, EmptyRegion) else str(error))
+
+
+def _gather(ids: list[int], inputs: list[dict[int, Result]]) -> dict[int, Any]:
+    """For each id, its inputs' vectors; or the result of the first that has none."""
+    gathered: dict[int, Any] = {}
+    for id in ids:
+        if all(id in input for input in inputs):
+            results = [input[id] for input in inputs]
+            lacking = [result for result in results if result.vector is None]
+            gathered[id] = lacking[0] if lacking else [result.vector.to_numpy() for result in results if result.vector]
+    return gathered

@@ -1,5 +1,6 @@
 """A worker's connection. Each state change is a function in schema cbidr_engine that this only calls."""
 
+import os
 from typing import Any, Self
 
 import psycopg
@@ -16,6 +17,12 @@ SETTINGS = {
     "bytea_output": "hex",  # a mask travels as text
     "client_min_messages": "error",
 }
+
+
+def cores() -> int:
+    """How many threads to work with. Each may hold a connection, so there are at most eight."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, 8)
 
 
 class Engine:
@@ -60,6 +67,6 @@ class Engine:
 
 
 def _placeholder(argument: Any) -> sql.SQL:
-    """Vectors go in binary. Other lists go as untyped text, and so take the function's own type."""
+    """Vectors and bytes go in binary. Other lists go as untyped text, and so take the function's own type."""
     first = next((item for item in argument if item is not None), None) if isinstance(argument, list) else argument
-    return sql.SQL("%b" if hasattr(first, "to_binary") else "%t")
+    return sql.SQL("%b" if hasattr(first, "to_binary") or isinstance(first, bytes) else "%t")

@@ -10,9 +10,10 @@ import psycopg
 from cbidr_sql.errors import Unavailable, one_line
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
-from extractor_worker.jobs import Job, JobFailed
+from extractor_worker.jobs import Job, JobFailed, JobGone
 
 LEASE = timedelta(minutes=1)
+LOCK_TIMEOUT = "2s"
 MAX_ATTEMPTS = 3  # for errors that nothing here expects
 # Connection, rollback, resources, state, operator, system; and missing rights or tables that are being changed.
 PASSING_STATES = ("08", "40", "53", "55", "57", "58", "42501", "42P01")
@@ -21,10 +22,11 @@ log = logging.getLogger(__name__)
 
 
 class Lane(threading.Thread):
-    def __init__(self, url: str, only: list[str] | None = None) -> None:
+    def __init__(self, url: str, lanes: list[str]) -> None:
+        """`lanes` are those of the job kinds to take: urgent, bulk or long."""
         super().__init__(daemon=True)
         self.url = url
-        self.only = only
+        self.lanes = lanes
         self.job: Job | None = None
         self._worker: int | None = None
         self._woken = threading.Event()
@@ -54,7 +56,10 @@ class Lane(threading.Thread):
                 self._woken.clear()
 
     def _serve(self, engine: Engine) -> None:
-        kinds = self.only or [row.name for row in engine.connection.execute("select name from job_kinds")]
+        query = "select name from job_kinds where lane = any(%s)"
+        kinds = [row.name for row in engine.connection.execute(query, [self.lanes])]
+        if "long" not in self.lanes:
+            engine.connection.execute("select set_config('lock_timeout', %s, false)", [LOCK_TIMEOUT])
         while self._woken.wait() and not self._stopped:
             self._woken.clear()
             while not self._stopped and (claimed := engine.rows("claim", self._worker, kinds, LEASE)):
@@ -69,8 +74,9 @@ class Lane(threading.Thread):
         try:
             kind = import_module(f"extractor_worker.jobs.{job.kind}")
             engine.learn_vectors()
-            kind.run(job, engine, self._decoder)
-            job.finish(engine)
+            job.finish(engine, result=kind.run(job, engine, self._decoder))
+        except JobGone:
+            log.info("job %s (%s) was cancelled or taken over", job.id, job.kind)
         except JobFailed as error:
             job.finish(engine, str(error))
         except Exception as error:
@@ -78,13 +84,17 @@ class Lane(threading.Thread):
                 raise psycopg.OperationalError(one_line(error)) from error
             cause = one_line(error)
             state = getattr(error, "sqlstate", None) or ""
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                job.postpone(engine, None, timedelta(0))
+                engine.call("postpone_collection", job.collection, "another session holds a lock", timedelta(seconds=4))
+                return
             if isinstance(error, Unavailable | OSError) or state.startswith(PASSING_STATES):
                 log.warning("job %s (%s) waits: %s", job.id, job.kind, cause)
                 job.postpone(engine, cause, timedelta(seconds=0 if state.startswith("40") else 15))
                 return
             log.exception("job %s (%s) met an unexpected error", job.id, job.kind)
-            if job.attempts >= MAX_ATTEMPTS and (give_up := getattr(kind, "give_up", None)):
-                give_up(job, engine, cause)
+            if job.attempts >= MAX_ATTEMPTS and not hasattr(kind, "NEVER_FAILS"):
+                getattr(kind, "give_up", lambda *_: None)(job, engine, cause)
                 job.finish(engine, cause)
             else:
                 job.postpone(engine, cause, timedelta(seconds=min(job.attempts**3, 600)), counts=True)

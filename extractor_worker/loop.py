@@ -36,8 +36,8 @@ class Worker:
     def __init__(self, url: str, threads: int, lifetime: Lifetime) -> None:
         self.url = url
         self.lifetime = lifetime
-        # One lane takes only uploads, so they are served while long jobs run.
-        self.lanes = [Lane(url, only=["upload"]), *(Lane(url) for _ in range(threads))]
+        # Uploads never wait behind bulk work, nor does that behind a job that trains.
+        self.lanes = [Lane(url, lanes) for lanes in [["urgent"], ["long"], *[["urgent", "bulk"]] * threads]]
         self.last_busy = time.monotonic()
 
     def run(self) -> None:
@@ -69,7 +69,7 @@ class Worker:
         next_sweep = 0.0
         while not self.lifetime.outlived():
             if time.monotonic() >= next_sweep:
-                self._sweep(engine)
+                engine.call("sweep")
                 next_sweep = time.monotonic() + SWEEP_SECONDS
             held = [job.id for lane in self.lanes if (job := lane.job)]
             engine.call("renew_leases", worker, held, LEASE)
@@ -87,12 +87,3 @@ class Worker:
                 self.last_busy = time.monotonic()
             if list(engine.connection.notifies(timeout=POLL_SECONDS, stop_after=1)):
                 list(engine.connection.notifies(timeout=MIN_PAUSE_SECONDS))
-
-    @staticmethod
-    def _sweep(engine: Engine) -> None:
-        try:
-            engine.call("sweep")
-        except psycopg.DatabaseError as error:
-            if engine.connection.broken:
-                raise
-            log.warning("housekeeping is put off: %s", one_line(error))

@@ -24,7 +24,7 @@ def note(text: str) -> None:
 
 def json_option(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
     try:
-        return None if text is None else json.loads(text)
+        return None if text is None else json.loads(text, parse_constant=str)
     except ValueError as error:
         raise click.BadParameter(f"{text!r} is not JSON: {error}") from error
 
@@ -33,7 +33,7 @@ def read_source(file: Path, frame: int | None, region: str | None) -> Source:
     """Of a volume only the one frame is read, so its size does not matter."""
     from itertools import islice
 
-    from cbidr_sql.images.frames import split_frames
+    from cbidr_sql.images.frames import choose_frame, split_frames
     from cbidr_sql.images.headers import read_header
 
     try:
@@ -42,9 +42,7 @@ def read_source(file: Path, frame: int | None, region: str | None) -> Source:
             stream.seek(0)
             if frames == 1:
                 return Source(stream.read(), frame, _read_region(region))
-            chosen = frame or (frames + 1) // 2
-            if chosen > frames:
-                raise ImageError(f"there is no frame {chosen}: the file has {frames}")
+            chosen = choose_frame(frame, frames)
             if frame is None:
                 note(f"{file.name} has {frames} frames; searching by frame {chosen}. --frame picks another.")
             return Source(next(islice(split_frames(stream), chosen - 1, None)), None, _read_region(region))

@@ -9,10 +9,10 @@ from psycopg.rows import RowFactory, class_row, dict_row, scalar_row
 
 from cbidr_sql.client import startup
 from cbidr_sql.client.arguments import Query, as_vector, named
-from cbidr_sql.client.results import Alternative, Match, Neighbour
+from cbidr_sql.client.results import Alternative, Diagnosis, Match, Neighbour
 from cbidr_sql.database import named_url
 
-__all__ = ["Alternative", "Client", "Match", "Neighbour", "Query"]
+__all__ = ["Alternative", "Client", "Diagnosis", "Match", "Neighbour", "Query"]
 
 Row = TypeVar("Row")
 
@@ -126,6 +126,38 @@ class Client:
     def knn(self, collection: str, **query: Unpack[Query]) -> list[Neighbour]:
         return self._call("knn", class_row(Neighbour), collection=collection, **query)
 
+    def diagnose(
+        self,
+        collection: str,
+        *,
+        clinical: Mapping[str, Any] | None = None,
+        weights: Iterable[float] | None = None,
+        **query: Unpack[Query],
+    ) -> list[Diagnosis]:
+        """The likeliest label first. It takes neither `group_by` nor `exact`."""
+        rows = class_row(Diagnosis)
+        return self._call("diagnose", rows, collection=collection, clinical=clinical, weights=weights, **query)
+
+    def train(self, collection: str, method: str, name: str | None = None, **options: Any) -> dict[str, Any]:
+        """Submit the job, wait for it, and return its result. docs/learning.md has the options."""
+        return self.result(collection, self.submit(collection, "train", {"method": method, "as": name, **options}))
+
+    def tune(self, collection: str, **options: Any) -> dict[str, Any]:
+        return self.result(collection, self.submit(collection, "tune", options))
+
+    def evaluate(self, collection: str, **options: Any) -> dict[str, Any]:
+        return self.result(collection, self.submit(collection, "evaluate", options))
+
+    def result(self, collection: str, job: int) -> dict[str, Any]:
+        """Wait for a job, and for the calibration that may follow it."""
+        self.wait(collection, job)
+        self.wait(collection)
+        query = "select coalesce((select summary from cbidr.evaluations where id = j.id), result) from cbidr.jobs j where id = %s"
+        return dict(psycopg.Cursor(self.connection, row_factory=scalar_row).execute(query, [job]).fetchall()[0] or {})
+
+    def cancel(self, collection: str, job: int) -> None:
+        self._call("cancel", scalar_row, collection=collection, job=job)
+
     def topsis(
         self,
         matrix: Iterable[Iterable[float]],
@@ -151,6 +183,9 @@ class Client:
 
     def failures(self, collection: str | None = None) -> list[dict[str, Any]]:
         return self._view("failures", collection, "collection::text, id, descriptor")
+
+    def evaluations(self, collection: str | None = None) -> list[dict[str, Any]]:
+        return self._view("evaluations", collection, "id")
 
     def _view(self, view: str, collection: str | None, order: str) -> list[dict[str, Any]]:
         query = sql.SQL("select * from cbidr.{} where collection = coalesce(%s::regclass, collection) order by {}")

@@ -33,3 +33,14 @@ class Alternative:
     rank: int
     id: int
     score: float
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A row of `cbidr.diagnose`. `ids` are the cases of this label that are most like the query."""
+
+    label: str
+    probability: float
+    ids: list[int]
+    calibrated: bool
+    trained_on: bool

@@ -20,8 +20,11 @@ def open_source(source: Source, roots: Sequence[Path]) -> "Picture":
     """Raises ImageError for the source's own faults, and Unavailable or OSError for the machine's."""
     from cbidr_sql.images.decoding import decode
     from cbidr_sql.images.regions import crop
-    from cbidr_sql.sources.files import read_under
+    from cbidr_sql.sources.files import open_under
 
-    data = read_under(source.image, roots) if isinstance(source.image, str) else source.image
-    picture = decode(data, source.frame)
+    if isinstance(source.image, str):
+        with open_under(source.image, roots) as file:  # of a volume, only the frame is read
+            picture = decode(file, source.frame)
+    else:
+        picture = decode(source.image, source.frame)
     return picture if source.region is None else crop(picture, source.region)

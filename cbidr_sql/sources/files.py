@@ -5,10 +5,10 @@ import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from cbidr_sql.errors import Unavailable
 from cbidr_sql.images.errors import ImageError
-from cbidr_sql.images.limits import check_bytes
 
 _THE_REFERENCES_FAULT = {
     errno.ENOENT,
@@ -20,8 +20,8 @@ _THE_REFERENCES_FAULT = {
 }
 
 
-def read_under(reference: str, roots: Sequence[Path]) -> bytes:
-    """The file's bytes if, with links resolved, it lies under a root. No message repeats the path."""
+def open_under(reference: str, roots: Sequence[Path]) -> BinaryIO:
+    """The file if, with links resolved, it lies under a root. No message repeats the path."""
     if not Path(reference).is_absolute():
         raise ImageError("the reference is not an absolute path")
     path = Path(os.path.realpath(reference))
@@ -29,9 +29,7 @@ def read_under(reference: str, roots: Sequence[Path]) -> bytes:
     if root is None:
         raise ImageError("the file is outside the folders that may be read; see `cbidr worker --root`")
     try:
-        with os.fdopen(_open_without_links(root, path), "rb") as file:
-            check_bytes(os.fstat(file.fileno()).st_size)
-            return file.read()
+        return os.fdopen(_open_without_links(root, path), "rb")
     except OSError as error:
         if error.errno not in _THE_REFERENCES_FAULT:
             raise

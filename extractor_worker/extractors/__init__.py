@@ -1,4 +1,7 @@
-"""Extractors: arrays in, arrays out. A module here has `make(options) -> Extractor`, and a row in sql/1_registry."""
+"""Extractors: arrays in, arrays out. A module here has `make(options, model) -> Extractor`.
+
+A pretrained one has a row in sql/1_registry, and no model. A trained one gets its model as safetensors.
+"""
 
 import json
 import threading
@@ -21,8 +24,11 @@ RETRY_SECONDS = 10  # so that a queue of jobs does not try one download each
 
 class Extractor(Protocol):
     @property
-    def step(self) -> Callable[["Picture"], Any]:
-        """Makes the input from the picture, in the decoding process. Extractors with equal steps share it."""
+    def step(self) -> Callable[["Picture"], Any] | None:
+        """Makes the input from the picture, in the decoding process. Extractors with equal steps share it.
+
+        With None, the input is the list of the vectors of the descriptor's own inputs.
+        """
 
     @property
     def fingerprint(self) -> str:
@@ -37,8 +43,16 @@ _missing: dict[str, tuple[float, str]] = {}
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
-def load(module: str, options: dict[str, Any]) -> Extractor:
-    """The process's one instance. Raises Unavailable while what it needs is missing."""
+def make(module: str, options: dict[str, Any], model: bytes | None) -> Extractor:
+    extractor: Extractor = import_module(f"{__name__}.{module}").make(options, model)
+    return extractor
+
+
+def load(module: str, options: dict[str, Any], model: Callable[[], bytes] | None = None) -> Extractor:
+    """The process's one instance. Raises Unavailable while what it needs is missing.
+
+    A trained extractor's options hold its model's digest.
+    """
     key = json.dumps([module, options], sort_keys=True)
     with _locks[key]:
         if key not in _loaded:
@@ -46,7 +60,7 @@ def load(module: str, options: dict[str, Any]) -> Extractor:
             if time.monotonic() < until:
                 raise Unavailable(cause)
             try:
-                _loaded[key] = import_module(f"{__name__}.{module}").make(options)
+                _loaded[key] = make(module, options, model() if model else None)
             except Unavailable as error:
                 _missing[key] = (time.monotonic() + RETRY_SECONDS, str(error))
                 raise

@@ -1,9 +1,11 @@
-"""Pretrained networks: pooled features at unit length, on a GPU if there is one, else through ONNX Runtime."""
+"""Networks: pooled features at unit length, on a GPU if there is one, else through ONNX Runtime."""
 
 import ctypes.util
 import hashlib
+import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +21,7 @@ from extractor_worker.extractors import weights
 from extractor_worker.extractors.steps import Square
 
 SIDE = 224
-PREPARATION = "square224-1"  # part of each fingerprint: change it whenever the same file would give another input
+PREPARATION = 1  # part of each fingerprint: raise it whenever the same file would give another input
 
 Features = Callable[[NDArray[np.uint8]], NDArray[np.float32]]
 
@@ -28,7 +30,7 @@ Features = Callable[[NDArray[np.uint8]], NDArray[np.float32]]
 class Network:
     features: Features
     fingerprint: str
-    step: Square = Square(SIDE)  # noqa: RUF009 (frozen)
+    step: Square
 
     def describe(self, inputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         features = self.features(np.stack(inputs))
@@ -36,40 +38,47 @@ class Network:
         return unit
 
 
-def make(options: dict[str, Any]) -> Network:
-    name = options["weights"]
-    file = weights.find(name)
-    with file.open("rb") as stream:
-        fingerprint = f"{PREPARATION}-{hashlib.file_digest(stream, 'sha256').hexdigest()[:24]}"
-    return Network(_on_gpu(name, file) or _on_cpu(name, file, fingerprint), fingerprint)
+def make(options: dict[str, Any], model: bytes | None) -> Network:
+    """`options` has timm's name as "weights", and may have "side" and "layers"."""
+    side, layers = options.get("side", SIDE), options.get("layers", False)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "trained.safetensors") if model else weights.find(options["weights"])
+        if model:
+            file.write_bytes(model)
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()[:24]
+        fingerprint = f"square{side}{'-layers' * layers}-{PREPARATION}-{digest}"
+        shape = {"name": options["weights"], "weights": str(file), "side": side, "layers": layers}
+        return Network(_on_gpu(shape) or _on_cpu(shape, fingerprint), fingerprint, Square(side))
 
 
-def _on_gpu(name: str, file: Path) -> Features | None:
+def _on_gpu(shape: dict[str, Any]) -> Features | None:
     if not ctypes.util.find_library("cuda"):  # spares a machine without a driver the import of torch
         return None
     from extractor_worker.extractors import torch_networks
 
-    return torch_networks.runner(name, file, SIDE, "cuda") if torch_networks.has_gpu() else None
+    return torch_networks.runner(torch_networks.Backbone(**shape), "cuda") if torch_networks.has_gpu() else None
 
 
-def _on_cpu(name: str, file: Path, fingerprint: str) -> Features:
+def _on_cpu(shape: dict[str, Any], fingerprint: str) -> Features:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1  # an image for each core beats all cores for each image
-    session = onnxruntime.InferenceSession(_exported(name, file, fingerprint), settings, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(_exported(shape, fingerprint), settings, ["CPUExecutionProvider"])
     return lambda images: np.vstack([session.run(None, {"images": image[None]})[0] for image in images])
 
 
-def _exported(name: str, file: Path, fingerprint: str) -> Path:
+def _exported(shape: dict[str, Any], fingerprint: str) -> Path:
     """Exported once, in a process of its own, which takes torch's memory with it."""
-    target = cache() / f"{name}-{fingerprint}.onnx"
-    target.parent.mkdir(parents=True, exist_ok=True)
+    target = cache() / f"{shape['name']}-{fingerprint}.onnx"
+    cache().mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             module = "extractor_worker.extractors.torch_networks"
-            command = [sys.executable, "-P", "-m", module, name, str(file), str(SIDE), str(target)]
+            command = [sys.executable, "-P", "-m", module, json.dumps(shape), str(target)]
             result = subprocess.run(command, capture_output=True, text=True)
             if result.returncode != 0:
-                raise Unavailable(f"{name} could not be prepared: {result.stderr.strip().rpartition(chr(10))[2]}")
+                cause = result.stderr.strip().rpartition("\n")[2]
+                raise Unavailable(f"{shape['name']} could not be prepared: {cause}")
     return target

@@ -1,5 +1,6 @@
 """Steps from a picture to an extractor's input."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,3 +18,23 @@ class Square:
     def __call__(self, picture: Picture) -> Display:
         resized = Image.fromarray(picture.display).resize((self.side, self.side), Image.Resampling.BICUBIC)
         return np.asarray(resized.convert("RGB"))
+
+
+@dataclass(frozen=True)
+class Crops:
+    """`count` patches, each a quarter to a half of the picture's width and height. The seed decides where."""
+
+    side: int
+    count: int
+    seed: int
+
+    def __call__(self, picture: Picture) -> Display:
+        image = Image.fromarray(picture.display)
+        random = np.random.default_rng([self.seed, zlib.crc32(np.ascontiguousarray(picture.display))])
+        patches = []
+        for _ in range(self.count):
+            width, height = random.uniform(0.25, 0.5) * np.array(image.size)
+            x, y = random.uniform(0, [image.width - width, image.height - height])
+            patch = image.resize((self.side, self.side), Image.Resampling.BICUBIC, (x, y, x + width, y + height))
+            patches.append(np.asarray(patch.convert("RGB")))
+        return np.stack(patches)

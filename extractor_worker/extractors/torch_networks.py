@@ -1,5 +1,6 @@
-"""The networks in PyTorch. Run as a program, this exports one to ONNX: NAME WEIGHTS SIDE TARGET."""
+"""The networks in PyTorch. Run as a program, this exports one to ONNX: Backbone's arguments as JSON, and TARGET."""
 
+import json
 import os
 import sys
 import threading
@@ -18,13 +19,15 @@ from cbidr_sql.errors import Unavailable, one_line
 class Backbone(torch.nn.Module):
     """From uint8 pictures, N x side x side x 3, to pooled features."""
 
-    def __init__(self, name: str, weights: Path, side: int) -> None:
+    def __init__(self, name: str, weights: str, side: int, layers: bool = False) -> None:
         super().__init__()
+        self.side = side
+        self.layers = layers
         # A transformer's positions are resampled.
         sized: dict[str, Any] = {"img_size": side} if name.startswith("vit_") else {}
         try:
-            self.network = timm.create_model(
-                name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0, **sized
+            self.network: Any = timm.create_model(
+                name, pretrained=True, pretrained_cfg_overlay={"file": weights}, num_classes=0, **sized
             )
         except Exception as error:
             raise Unavailable(f"{weights} does not hold weights for {name} ({one_line(error)[:200]})") from error
@@ -34,17 +37,26 @@ class Backbone(torch.nn.Module):
         self.eval()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        features: torch.Tensor = self.network((images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation)
+        pixels = (images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
+        features: torch.Tensor = self._from_layers(pixels) if self.layers else self.network(pixels)
         return features
+
+    def _from_layers(self, pixels: torch.Tensor) -> torch.Tensor:
+        """A transformer's class token, with patch means and maxima from three depths: a small lesion survives a maximum."""
+        (middle, _), (late, _), (last, prefix) = self.network.forward_intermediates(
+            pixels, indices=[5, 8, 11], norm=True, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
+        )
+        parts = [prefix[:, 0], last.mean(1), late.mean(1), late.amax(1), middle.amax(1)]
+        return torch.cat([torch.nn.functional.normalize(part) for part in parts], 1)
 
 
 def has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def runner(name: str, weights: Path, side: int, device: str) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
+def runner(backbone: Backbone, device: str) -> Callable[[NDArray[np.uint8]], NDArray[np.float32]]:
     torch.backends.cudnn.allow_tf32 = False  # its 10 bits would make a GPU's vectors differ from a CPU's
-    backbone = Backbone(name, weights, side).to(device)
+    backbone = backbone.eval().to(device)
     one_at_a_time = threading.Lock()
 
     def features(images: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -57,10 +69,10 @@ def runner(name: str, weights: Path, side: int, device: str) -> Callable[[NDArra
     return features
 
 
-def export(name: str, weights: Path, side: int, target: Path) -> None:
+def export(backbone: Backbone, target: Path) -> None:
     draft = target.with_suffix(f".{os.getpid()}.draft")
-    example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
-    torch.onnx.export(Backbone(name, weights, side), (example,), draft, input_names=["images"], dynamo=False)
+    example = torch.zeros(1, backbone.side, backbone.side, 3, dtype=torch.uint8)
+    torch.onnx.export(backbone, (example,), draft, input_names=["images"], dynamo=False)
     with draft.open("rb") as written:
         os.fsync(written.fileno())
     draft.replace(target)
@@ -68,6 +80,6 @@ def export(name: str, weights: Path, side: int, target: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        export(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+        export(Backbone(**json.loads(sys.argv[1])), Path(sys.argv[2]))
     except Unavailable as error:
         sys.exit(str(error))

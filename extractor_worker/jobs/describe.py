@@ -1,29 +1,25 @@
 """Describes a few of a collection's rows."""
 
-from psycopg import RawCursor
+from datetime import timedelta
 
-from cbidr_sql.sources import Source
 from extractor_worker.decoder import Decoder
-from extractor_worker.describing import Result, describe, load_extractors
+from extractor_worker.describing import Result, describe, load_extractors, source_reader
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> None:
-    rows = engine.rows("rows_of_job", job.collection, job.id)
-    ready, missing = load_extractors(engine, job.collection, {d for row in rows for d in row.descriptors})
-    query = "select source_sql(collection_for_worker(%s))"
-    read = engine.connection.execute(query, [job.collection]).fetchall()[0][0]
+    def results_of(descriptor: int, ids: list[int]) -> list[Result]:
+        return [Result(*row) for row in engine.rows("results_of", descriptor, ids)]
 
-    def source_of(id: int) -> Source | None:
-        row = RawCursor(engine.connection).execute(read, [id], binary=True).fetchone()
-        return None if row is None or row[0] is None else Source(*row)
-
-    sources = ((row.id, source_of(row.id), row.descriptors) for row in rows if ready)
-    for descriptor, results in describe(sources, ready, decoder):
+    wanted = dict(engine.rows("rows_of_job", job.collection, job.id))
+    ready, missing = load_extractors(engine, job.collection, {d for listed in wanted.values() for d in listed})
+    for descriptor, results in describe(wanted, ready, source_reader(engine, job.collection), decoder, results_of):
         _store(job, engine, descriptor, results)
     if missing:
         raise missing
+    if any(entry.inputs for entry in ready.values()) and engine.rows("rows_of_job", job.collection, job.id):
+        job.postpone(engine, None, timedelta(seconds=1))  # an input is still with another job
 
 
 def give_up(job: Job, engine: Engine, cause: str) -> None:

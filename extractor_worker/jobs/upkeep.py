@@ -9,6 +9,7 @@ from extractor_worker.engine import Engine
 from extractor_worker.index.storage import StoredIndex
 from extractor_worker.jobs import Job
 
+NEVER_FAILS = True
 CHANGES_AT_ONCE = 20_000
 WORTH_A_VACUUM = 2_000
 
@@ -48,7 +49,7 @@ def fold(engine: Engine, collection: int) -> int:
 def _report(job: Job, engine: Engine, share: float) -> None:
     """On a connection of its own, since the build's transaction shows nothing until it ends."""
     with Engine(engine.url) as other:
-        other.call("report_progress", job.id, share)
+        job.report(other, share, "indexing")
 
 
 def _vacuum(engine: Engine, owner: int, *kinds: str) -> None:

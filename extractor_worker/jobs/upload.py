@@ -2,9 +2,9 @@
 
 from cbidr_sql.sources import Source
 from extractor_worker.decoder import Decoder
-from extractor_worker.describing import describe, load_extractors
+from extractor_worker.describing import Result, describe, load_extractors
 from extractor_worker.engine import Engine
-from extractor_worker.jobs import Job, JobFailed
+from extractor_worker.jobs import Job, JobFailed, JobGone
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> None:
@@ -12,13 +12,13 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
     if missing and not ready:
         raise missing
     query = "select image, frame, region from uploads where id = %s"
-    uploads = engine.connection.execute(query, [job.id], binary=True).fetchall()
-    for descriptor, results in describe([(job.id, Source(*row), ready) for row in uploads], ready, decoder):
+    row = engine.connection.execute(query, [job.id], binary=True).fetchone()
+    if row is None:
+        raise JobGone
+    done: dict[int, list[Result]] = {}
+    for descriptor, results in describe({job.id: ready}, ready, lambda _: Source(*row), decoder, lambda d, _: done.get(d, [])):
+        done[descriptor] = results
         for result in results:
             if result.vector is None:
                 raise JobFailed(result.cause or "the region holds no pixel")
             engine.call("store_upload", job.id, descriptor, result.vector)
-
-
-def give_up(job: Job, engine: Engine, cause: str) -> None:
-    """Nothing is left behind; the job's failure tells the caller."""

@@ -16,17 +16,21 @@ create table cbidr_engine.extractors (
     distances text[] not null
 );
 
--- Column names change and column numbers do not survive a dump, so neither is stored. A column is
+-- Column names change and column numbers do not survive a dump, so neither is relied on. A column is
 -- known by its position in the column list of the table's trigger cbidr_columns.
 create table cbidr_engine.collections (
     id int generated always as identity primary key,
     source regclass not null unique,
+    last_names text[],  -- of those columns, for attaching again once the trigger is lost
     positions jsonb not null,  -- {"key": 1, "image": 2, ...}
-    attributes jsonb not null,  -- [{"position", "kind", "bins", "edges", "order", "weight"}, ...]
+    attributes jsonb not null,  -- [{"position", "kind", "bins", "edges", "order", "weight", "tuned"}, ...]
     configured jsonb not null default '{}',
+    tuned jsonb not null default '{}',  -- {"descriptor", "weights", "added": the descriptors that tune added}
+    scratch_for bigint,  -- the evaluation job whose fold this is
     trigger_stamp jsonb,  -- {name: [oid, xmin]}: shows that a trigger was switched off and on again
     source_revision int not null default 1,  -- raised when all descriptors are void
     coding_revision int not null default 1,  -- raised when the attributes' columns or kinds change
+    label_revision int not null default 1,  -- raised when another column becomes the label
     changes_until_refit bigint not null default 0
 );
 
@@ -36,7 +40,10 @@ create table cbidr_engine.descriptors (
     name text not null,
     version int not null,
     place int not null,  -- among the collection's descriptors; versions share it
-    extractor text,  -- null for the user's embedding column
+    extractor text,  -- null for the user's embedding column, and for a trained descriptor
+    recipe jsonb,  -- the options that it was trained with
+    inputs int[] not null default '{}',  -- the descriptors that it is computed from, if not from the image
+    reads text not null check (reads in ('image', 'embedding')),  -- by itself or through its inputs
     dimensions int not null check (dimensions between 1 and 16000),
     distances text[] not null,
     fingerprint text,  -- of the weights and preparation behind every vector of this version
@@ -56,6 +63,7 @@ create table cbidr_engine.models (
     kind text not null,
     version int not null,
     parameters jsonb not null,
+    tensors bytea storage external,  -- safetensors
     in_use boolean not null default false,
     made timestamptz not null default now(),
     unique nulls not distinct (collection, kind, descriptor, attribute, version)
@@ -89,7 +97,9 @@ create sequence cbidr_engine.worker_ids as int cycle;
 
 create table cbidr_engine.job_kinds (
     name text primary key,
-    priority int not null  -- lowest first
+    priority int not null,  -- lowest first
+    lane text not null check (lane in ('urgent', 'bulk', 'long')),
+    options jsonb  -- what a user may submit: {name: a JSON type, a list of choices, or {"from", "to"}}
 );
 
 create table cbidr_engine.jobs (
@@ -106,14 +116,46 @@ create table cbidr_engine.jobs (
     attempts int not null default 0,
     progress real not null default 0,
     message text,  -- why it failed or was postponed
+    stage text,
+    result jsonb,
     submitted timestamptz not null default now(),
     finished timestamptz
 );
 -- The order in which work is claimed.
 create index open_jobs on cbidr_engine.jobs (priority, id) where state in ('queued', 'running');
 -- Equal upkeep jobs merge.
-create unique index one_open_upkeep on cbidr_engine.jobs (collection)
-    where kind = 'upkeep' and state in ('queued', 'running');
+create unique index one_open_upkeep on cbidr_engine.jobs (collection, kind)
+    where kind in ('upkeep', 'calibrate') and state in ('queued', 'running');
+
+-- What lets a long job resume.
+create table cbidr_engine.checkpoints (
+    job bigint not null references cbidr_engine.jobs on delete cascade,
+    name text not null,
+    state bytea storage external not null,
+    primary key (job, name)
+);
+
+create table cbidr_engine.evaluations (
+    id bigint primary key,  -- that of its job
+    collection int not null references cbidr_engine.collections on delete cascade,
+    made timestamptz not null default now(),
+    summary jsonb not null,
+    report text not null  -- HTML
+);
+
+create table cbidr_engine.evaluation_queries (
+    evaluation bigint not null references cbidr_engine.evaluations on delete cascade,
+    variant text not null,
+    fold int not null,
+    id bigint not null,
+    label text,
+    results bigint[] not null,
+    relevant boolean[] not null,
+    nearest_label text,
+    diagnosis text,
+    probability float8,
+    primary key (evaluation, variant, fold, id)
+);
 
 create table cbidr_engine.uploads (
     id bigint primary key references cbidr_engine.jobs on delete cascade,
@@ -146,8 +188,9 @@ create type cbidr_engine.collection as (
     patient text,
     patient_family text,
     series text,
-    attributes jsonb,  -- the stored ones, each with its column's "name", "family" and "type"
-    settings jsonb,
+    attributes jsonb,  -- the stored ones, with the column's facts, and the weight in force as "factor"
+    settings jsonb,  -- in force
+    untuned jsonb,  -- the same without what tune chose
     fault text  -- why its stored state cannot be trusted
 );
 
@@ -221,3 +264,11 @@ create type cbidr.match as (
 );
 
 create type cbidr.neighbour as (rank int, id bigint, distance float8);
+
+create type cbidr.diagnosis as (
+    label text,
+    probability float8,
+    ids bigint[],
+    calibrated boolean,
+    trained_on boolean
+);

@@ -1,13 +1,14 @@
 -- An extractor is a module in extractor_worker/extractors and a row here.
 insert into cbidr_engine.extractors (name, module, options, dimensions, distances)
-select name, 'networks', jsonb_build_object('weights', weights), dimensions, '{euclidean}'
+select name, 'networks', jsonb_build_object('weights', weights) || options::jsonb, dimensions, '{euclidean}'
 from (values
-    ('mobilenetv2', 'mobilenetv2_100.ra_in1k', 1280),
-    ('densenet121', 'densenet121.ra_in1k', 1024),
-    ('resnet50', 'resnet50.a1_in1k', 2048),
-    ('efficientnet_b0', 'efficientnet_b0.ra_in1k', 1280),
-    ('dinov2_small', 'vit_small_patch14_dinov2.lvd142m', 384)
-) as network(name, weights, dimensions)
+    ('mobilenetv2', 'mobilenetv2_100.ra_in1k', 1280, '{}'),
+    ('densenet121', 'densenet121.ra_in1k', 1024, '{}'),
+    ('resnet50', 'resnet50.a1_in1k', 2048, '{}'),
+    ('efficientnet_b0', 'efficientnet_b0.ra_in1k', 1280, '{}'),
+    ('dinov2_small', 'vit_small_patch14_dinov2.lvd142m', 384, '{}'),
+    ('dinov2_layers', 'vit_small_patch14_dinov2.lvd142m', 1920, '{"side": 280, "layers": true}')
+) as network(name, weights, dimensions, options)
 on conflict (name) do update
 set module = excluded.module, options = excluded.options, dimensions = excluded.dimensions,
     distances = excluded.distances;

@@ -1,4 +1,20 @@
 -- A kind of job is a module of its name in extractor_worker/jobs and a row here.
-insert into cbidr_engine.job_kinds (name, priority)
-values ('upload', 10), ('retry', 20), ('upkeep', 30), ('describe', 40)
-on conflict (name) do update set priority = excluded.priority;
+-- A range whose end is written with a decimal point takes fractions.
+insert into cbidr_engine.job_kinds (name, priority, lane, options)
+values
+    ('upload', 10, 'urgent', '{"image": "string", "clinical": "object", "frame": {"from": 1, "to": 1000000}, "region": "string"}'),
+    ('retry', 20, 'bulk', '{}'),
+    ('upkeep', 30, 'bulk', null),
+    ('describe', 40, 'bulk', null),
+    ('calibrate', 50, 'bulk', null),
+    ('train', 60, 'long', '{
+        "method": ["probe", "margin"], "as": "string", "seed": {"from": 0, "to": 2147483647}, "inputs": "array",
+        "backbone": ["mobilenetv2", "densenet121", "resnet50"], "patches": "string",
+        "epochs": {"from": 1, "to": 10000}, "patch_epochs": {"from": 0, "to": 10000}, "batch_size": {"from": 4, "to": 1024},
+        "learning_rate": {"from": 1e-9, "to": 1.0}, "weight_decay": {"from": 0, "to": 1.0}, "holdout": {"from": 0, "to": 0.5}}'),
+    ('tune', 60, 'long', '{"seed": {"from": 0, "to": 2147483647}, "add": "boolean", "undo": "boolean"}'),
+    ('evaluate', 60, 'long', '{
+        "descriptors": "array", "tune": "boolean", "k": {"from": 1, "to": 1000}, "seed": {"from": 0, "to": 2147483647},
+        "split": ["patient", "random"], "split_column": "string", "folds": {"from": 2, "to": 100},
+        "test_fraction": {"from": 0.01, "to": 0.9}, "repeats": {"from": 1, "to": 100}, "relevance": "array"}')
+on conflict (name) do update set priority = excluded.priority, lane = excluded.lane, options = excluded.options;

@@ -20,32 +20,18 @@ begin
     );
 end $$;
 
--- What cbidr makes of a column's type. "type" is what a value given as text is read as.
-create or replace function cbidr_engine.column_facts(source regclass, name text) returns jsonb
+-- What cbidr makes of a type. "type" is what a value given as text is read as; an array has its "member"'s facts.
+create or replace function cbidr_engine.type_facts(type_id regtype, modifier int) returns jsonb
 language plpgsql stable parallel safe as $$
 declare
-    type_id regtype;
-    modifier int;
     t record;
-    facts jsonb;
 begin
-    select atttypid, atttypmod into type_id, modifier from pg_attribute
-    where attrelid = source and attname = name::name and attnum > 0 and not attisdropped;
-    if not found then
-        raise undefined_column using
-            message = format('column "%s" of %s does not exist', name, source),
-            hint = (select format('Its columns are %s.', string_agg(attname, ', ' order by attnum))
-                    from pg_attribute where attrelid = source and attnum > 0 and not attisdropped);
+    select typname, typtype, typcategory, typbasetype, typtypmod, typelem into t from pg_type where oid = type_id;
+    if t.typtype = 'd' then
+        return type_facts(t.typbasetype, t.typtypmod);
     end if;
-    loop
-        select typname, typtype, typcategory, typbasetype, typtypmod, typelem into t from pg_type where oid = type_id;
-        exit when t.typtype <> 'd';
-        type_id := t.typbasetype;
-        modifier := t.typtypmod;
-    end loop;
-
-    facts := jsonb_build_object(
-        'name', name, 'base', t.typname, 'declared', format_type(type_id, -1), 'length', modifier,
+    return jsonb_build_object(
+        'base', t.typname, 'declared', format_type(type_id, -1), 'length', modifier,
         'family', case
             when t.typname in ('int2', 'int4', 'int8', 'numeric', 'float4', 'float8') then 'number'
             when t.typname in ('date', 'timestamp', 'timestamptz') then 'date'
@@ -57,13 +43,28 @@ begin
         'type', case
             when t.typname in ('int2', 'int4', 'int8') then 'numeric'
             when t.typcategory = 'E' or t.typname = 'citext' then 'text'
-            else format_type(type_id, -1) end);
-    -- Renaming an enum's label fires no trigger, so the labels are part of the coding.
-    if t.typcategory in ('E', 'A') then
-        facts := facts || jsonb_strip_nulls(jsonb_build_object('labels', (
-            select jsonb_agg(enumlabel order by enumsortorder) from pg_enum where enumtypid in (type_id, t.typelem))));
+            else format_type(type_id, -1) end)
+    || case t.typcategory
+        when 'A' then jsonb_build_object('member', type_facts(t.typelem, modifier) - 'declared')
+        -- Renaming a label fires no trigger, so the labels are part of the coding.
+        when 'E' then jsonb_build_object('labels', array(select enumlabel from pg_enum where enumtypid = type_id order by enumsortorder))
+        else '{}' end;
+end $$;
+
+create or replace function cbidr_engine.column_facts(source regclass, name text) returns jsonb
+language plpgsql stable parallel safe as $$
+declare
+    a record;
+begin
+    select atttypid, atttypmod into a from pg_attribute
+    where attrelid = source and attname = name::name and attnum > 0 and not attisdropped;
+    if not found then
+        raise undefined_column using
+            message = format('column "%s" of %s does not exist', name, source),
+            hint = (select format('Its columns are %s.', string_agg(attname, ', ' order by attnum))
+                    from pg_attribute where attrelid = source and attnum > 0 and not attisdropped);
     end if;
-    return facts;
+    return jsonb_build_object('name', name) || type_facts(a.atttypid, a.atttypmod);
 end $$;
 
 create or replace function cbidr_engine.is_unique(source regclass, name text) returns boolean
@@ -89,18 +90,29 @@ begin
         from pg_class where oid = source);
 end $$;
 
+-- Changes when a trigger is altered, or when one of its generated columns is rewritten by a new expression.
+create or replace function cbidr_engine.trigger_state(t_xmin xid, source regclass, columns int2[]) returns text
+language sql stable parallel safe
+return t_xmin::text || case when cardinality(columns) = 0 then '' else coalesce((
+    select string_agg(' ' || d.oid, '' order by d.oid)
+    from pg_attrdef d join pg_attribute a on (a.attrelid, a.attnum) = (d.adrelid, d.adnum)
+    where d.adrelid = source and d.adnum = any(columns) and a.attgenerated <> ''), '') end;
+
 create or replace function cbidr_engine.trigger_fault(stored cbidr_engine.collections) returns text
 language plpgsql stable parallel safe as $$
 begin
     return (
         select format('its trigger %s %s', stamp.key,
-                      case when t.oid is null then 'was dropped' else 'is or was disabled' end)
+                      case when t.oid is null then 'was dropped'
+                           when stamp.key = 'cbidr_columns' then 'was disabled, or a generated column was rewritten'
+                           else 'is or was disabled' end)
         from jsonb_each(stored.trigger_stamp) stamp
         left join lateral (
-            select oid, xmin, tgenabled from pg_trigger where tgrelid = stored.source and tgname = stamp.key::name offset 0
+            select oid, trigger_state(xmin, tgrelid, tgattr::int2[]) as state, tgenabled from pg_trigger
+            where tgrelid = stored.source and tgname = stamp.key::name offset 0
         ) t on true
         -- After a restore the stamp names other oids, and says nothing until it is renewed.
-        where t.tgenabled is distinct from 'A' or (stamp.value->>0 = t.oid::text and stamp.value->>1 <> t.xmin::text)
+        where t.tgenabled is distinct from 'A' or (stamp.value->>0 = t.oid::text and stamp.value->>1 <> t.state)
         limit 1);
 end $$;
 
@@ -113,12 +125,16 @@ declare
 begin
     c.id := stored.id;
     c.source := stored.source;
-    c.settings := jsonb_build_object('distance', 'euclidean', 'weights', '[0.5, 0.5]'::jsonb, 'descriptor',
+    c.untuned := jsonb_build_object('distance', 'euclidean', 'weights', '[0.5, 0.5]'::jsonb, 'descriptor',
         (select name from descriptors where collection = c.id order by place limit 1)) || stored.configured;
+    -- Tuned weights belong to the tuned descriptor.
+    c.settings := c.untuned || case when stored.configured->'descriptor' <> stored.tuned->'descriptor' then '{}'
+                                    else stored.tuned - 'added' end || stored.configured;
     c.attributes := '[]';
     if names is null then
         c.fault := 'its triggers were dropped';
-        return c;
+        names := array(select (select attname from pg_attribute where attrelid = c.source and attname = name::name and not attisdropped)
+                       from unnest(stored.last_names) name);
     end if;
     select names[p.key], names[p.image], names[p.frame], names[p.region], names[p.embedding],
            names[p.label], names[p.patient], names[p.series]
@@ -128,10 +144,12 @@ begin
     if c.patient is not null then
         c.patient_family := column_facts(c.source, c.patient)->>'family';
     end if;
-    select coalesce(jsonb_agg(a || column_facts(c.source, names[(a->>'position')::int]) order by n), '[]')
+    select coalesce(jsonb_agg(a || column_facts(c.source, names[(a->>'position')::int])
+                              || jsonb_strip_nulls(jsonb_build_object('factor', coalesce(a->'weight', a->'tuned'))) order by n), '[]')
     into c.attributes
-    from jsonb_array_elements(stored.attributes) with ordinality as listed(a, n);
-    c.fault := coalesce(trigger_fault(stored), table_fault(c.source),
+    from jsonb_array_elements(stored.attributes) with ordinality as listed(a, n)
+    where names[(a->>'position')::int] is not null;
+    c.fault := coalesce(c.fault, trigger_fault(stored), table_fault(c.source),
         case when not is_unique(c.source, c.key) then format('its key "%s" is no longer unique', c.key) end);
     return c;
 end $$;
@@ -195,4 +213,4 @@ end $$;
 -- The kinds of log entry that make a descriptor's vector void.
 create or replace function cbidr_engine.voiding_changes(d cbidr_engine.descriptors) returns text[]
 language sql immutable parallel safe
-return array['row', case when d.extractor is null then 'embedding' else 'image' end];
+return array['row', d.reads];

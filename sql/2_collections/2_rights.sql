@@ -12,7 +12,7 @@ begin
             select from unnest(positions) p where not has_column_privilege(stored.source, names[p], 'select')));
 end $$;
 
--- `roles` are among key, image, frame, region, embedding, patient and clinical.
+-- `roles` are among key, image, frame, region, embedding, label, patient and clinical.
 create or replace function cbidr_engine.may_read(collection int, roles text[], every_row boolean, attribute int default null)
 returns boolean
 language plpgsql stable parallel safe set search_path from current as $$
@@ -26,10 +26,11 @@ begin
         select (a->>'position')::int from jsonb_array_elements(stored.attributes) a where 'clinical' = any(roles)));
 end $$;
 
--- The columns that a descriptor's vectors give away.
+-- The columns that a descriptor's vectors give away. A trained one tells of the labels.
 create or replace function cbidr_engine.descriptor_roles(d cbidr_engine.descriptors) returns text[]
 language sql immutable parallel safe
-return case when d.extractor is null then '{key,embedding}'::text[] else '{key,image,frame,region}' end;
+return case d.reads when 'embedding' then '{key,embedding}'::text[] else '{key,image,frame,region}' end
+    || case when d.recipe is not null then '{label}'::text[] end;
 
 -- An index sums over all rows, and holds their clinical profiles and patients.
 create or replace function cbidr_engine.index_roles(d cbidr_engine.descriptors) returns text[]
@@ -42,12 +43,31 @@ begin
     return coalesce((select may_read(d.collection, index_roles(d), true) from descriptors d where d.id = descriptor), false);
 end $$;
 
+-- What is learned from a collection, or measured on it, tells of all its rows and columns.
+create or replace function cbidr_engine.may_read_all(collection int) returns boolean
+language sql stable parallel safe
+return cbidr_engine.may_read(collection, '{key,image,frame,region,embedding,label,patient,clinical}'::text[], true);
+
+-- Restricted, because the user's policy may give a parallel worker other rows.
 create or replace function cbidr_engine.visible_keys(collection int) returns setof bigint
-language plpgsql stable parallel safe set search_path from current as $$
+language plpgsql stable parallel restricted set search_path from current as $$
 declare
     c collection := collection_by_id(collection);
 begin
     return query execute format('select %I::bigint from only %s', c.key, c.source);
+end $$;
+
+-- PostgreSQL's own refusal would not name the column. Null names are skipped.
+create or replace function cbidr_engine.check_readable(source regclass, names text[]) returns void
+language plpgsql stable as $$
+declare
+    name text := (select min(x) from unnest(names) x where not has_column_privilege(source, x, 'select'));
+begin
+    if name is not null then
+        raise insufficient_privilege using
+            message = format('permission denied for column "%s" of %s', name, source),
+            hint = format('Leave it out of the query, or have the owner run: GRANT SELECT (%I) ON %s TO %I;', name, source, current_user);
+    end if;
 end $$;
 
 create or replace function cbidr_engine.owns(source regclass) returns boolean

@@ -2,8 +2,9 @@
 -- A table's owner changes the catalogue under its row policies; these definer triggers then do the DDL.
 
 -- Readers see the rows that they see in the source, if they may read the columns in `roles`.
+-- Under a row policy, what the `voiding` changes have outdated is hidden too: it may date from when the row was.
 create or replace function cbidr_engine.create_store(
-    name text, columns text, collection int, roles text[], by_row boolean)
+    name text, columns text, collection int, roles text[], by_row boolean, voiding text[] default null)
 returns void
 language plpgsql as $$
 declare
@@ -12,7 +13,10 @@ begin
     if by_row then
         visible := format(
             '%s or ((select cbidr_engine.may_read(%2$s, %3$L::text[], false)) '
-            'and (id is null or id in (select cbidr_engine.visible_keys(%2$s))))', visible, collection, roles);
+            'and (id is null or id in (select cbidr_engine.visible_keys(%2$s))) %4$s)', visible, collection, roles,
+            case when voiding is not null then format(
+                'and (id in (select l.id from %s l where l.change = any(%L) or l.id is null)) is false',
+                store('log', collection), voiding) end);
     end if;
     execute format(
         'create table %1$s (%2$s) with (autovacuum_vacuum_scale_factor = 0.02);'
@@ -98,15 +102,18 @@ begin
         perform write_descriptor_view(new);
     elsif tg_op = 'DELETE' then
         perform drop_descriptor_view(old.id);
-        execute format('drop table %s, %s, %s; drop function %s() cascade',
+        execute format('drop table %s, %s, %s cascade; drop function %s() cascade',
             store('log', old.id), store('pending', old.id), store('skips', old.id), store('log_change', old.id));
     else
         perform write_log_function(new.id, (watched_columns(new.id, new.source))[1]);
         if new.source_revision <> old.source_revision then
             execute format('insert into %s values (null, ''all'')', store('log', new.id));
         end if;
+        if new.label_revision <> old.label_revision then
+            delete from models where collection = new.id and kind = 'calibration';
+        end if;
         if new.coding_revision <> old.coding_revision then
-            delete from models where collection = new.id and kind in ('sketch', 'edges');
+            delete from models where collection = new.id and kind in ('sketch', 'edges', 'calibration');
             for d in select * from descriptors where collection = new.id loop
                 perform drop_index_tables(d.id);
                 perform create_index_tables(d, new.attributes);
@@ -130,8 +137,11 @@ begin
         perform create_store(store('vectors', new.id),
             format('id bigint primary key, v %s(%s) storage %s not null', pgvector_type('vector'), new.dimensions,
                    case when new.dimensions <= 2000 then 'plain' else 'external' end),  -- what fits a page
-            new.collection, descriptor_roles(new), true);
+            new.collection, descriptor_roles(new), true, voiding_changes(new));
         perform create_index_tables(new, stored.attributes);
+        if new.recipe is not null then  -- the rows that it was trained on
+            perform create_store(store('trained', new.id), 'id bigint primary key', new.collection, descriptor_roles(new), true);
+        end if;
     end if;
     if stored.id is not null then
         perform write_descriptor_view(stored);
@@ -143,7 +153,8 @@ begin
             execute format('delete from %s where descriptor = $1', store('pending', stored.id)) using old.id;
             execute format('delete from %s where descriptor = $1', store('skips', stored.id)) using old.id;
         end if;
-        execute format('drop table %s', store('vectors', old.id));
+        execute 'drop table ' || concat_ws(', ', store('vectors', old.id),
+                                           case when old.recipe is not null then store('trained', old.id) end);
         perform drop_index_tables(old.id);
     end if;
     perform wake_workers();

@@ -56,6 +56,10 @@ begin
             check_column(c.source, 'label', c.label, '{text,caseless,number}'),
             check_column(c.source, 'patient', c.patient, '{text,caseless,number}'),
             check_column(c.source, 'series', c.series, '{text,caseless,number}');
+    if c.patient is not null and column_facts(c.source, c.patient) ? 'labels' then
+        raise datatype_mismatch using
+            message = format('column "%s" is an enum, which cannot be the patient', c.patient), hint = 'Use text or a number.';
+    end if;
     if c.embedding is not null and (column_facts(c.source, c.embedding)->>'length')::int < 1 then
         raise invalid_table_definition using
             message = format('embedding column "%s" does not state its dimensions', c.embedding),
@@ -79,6 +83,10 @@ begin
     end if;
 end $$;
 
+create or replace function cbidr_engine.unweighted(attributes jsonb) returns jsonb
+language sql immutable parallel safe
+return (select coalesce(jsonb_agg(a - '{name,weight,tuned,factor,declared}'::text[]), '[]') from jsonb_array_elements(attributes) a);
+
 -- Writes the catalogue row and the triggers. `old` is null for a new collection.
 create or replace function cbidr_engine.register(c cbidr_engine.collection, old cbidr_engine.collection, clinical text[])
 returns void
@@ -86,7 +94,7 @@ language plpgsql as $$
 declare
     watched text[] := array(
         select name
-        from unnest(array[c.key, c.image, c.frame, c.region, c.embedding, c.label, c.patient, c.series] || clinical)
+        from unnest(c.key || clinical || array[c.patient, c.image, c.frame, c.region, c.embedding, c.label, c.series])
             with ordinality as listed(name, n)
         where name is not null group by name order by min(n));
     new_positions jsonb := (
@@ -98,6 +106,7 @@ declare
         from jsonb_array_elements(c.attributes) with ordinality as listed(a, n));
     void boolean := old.fault is not null or (c.key, c.image, c.frame, c.region, c.embedding)
         is distinct from (old.key, old.image, old.frame, old.region, old.embedding);
+    recoded boolean := (clinical, c.patient) is distinct from (attribute_names(old.attributes), old.patient);
 begin
     if old.id is null then
         insert into collections (source, positions, attributes) values (c.source, new_positions, new_attributes)
@@ -106,11 +115,14 @@ begin
             select from collections where id = c.id and positions = new_positions and attributes = new_attributes) then
         return;
     end if;
+    -- The strongest lock first: raising it later could deadlock with a transaction that has read and now writes.
+    execute format('lock table %s in %s mode', c.source, case when old.id is null then 'share row exclusive' else 'access exclusive' end);
     perform create_triggers(c, watched, clinical), let_workers_read(c.source, watched);
     update collections
-    set positions = new_positions, attributes = new_attributes, trigger_stamp = trigger_stamp(c.source, c.id),
+    set last_names = watched, positions = new_positions, attributes = new_attributes, trigger_stamp = trigger_stamp(c.source, c.id),
         source_revision = source_revision + (void and old.id is not null)::int,
-        coding_revision = coding_revision + 1, changes_until_refit = 0
+        coding_revision = coding_revision + (void or recoded or unweighted(attributes) <> unweighted(new_attributes))::int,
+        label_revision = label_revision + (c.label is distinct from old.label)::int, changes_until_refit = 0
     where id = c.id;
 end $$;
 
@@ -132,7 +144,7 @@ begin
             hint = 'Attach a plain, logged table.';
     end if;
     perform lock_upkeep(id), lock_collection(id) from collections where source = collection;
-    execute format('lock table %s in share row exclusive mode', collection);
+    perform forget_dropped_tables();
     select known.* into old from collections stored, inspect(stored) known where stored.source = collection;
 
     c := old;
@@ -152,11 +164,10 @@ begin
     c := collection_of(collection);
 
     perform remove_descriptor(c, d.name) from cbidr_engine.descriptors d
-    where d.collection = c.id and d.state = 'active' and case
-        when d.extractor is not null then c.image is null
-        else c.embedding is distinct from old.embedding end;
+    where d.collection = c.id and d.state = 'active'
+      and case d.reads when 'image' then c.image is null else c.embedding is distinct from old.embedding or c.embedding is null end;
     if descriptors is null and c.image is not null and not exists (
-            select from cbidr_engine.descriptors d where d.collection = c.id and d.extractor is not null) then
+            select from cbidr_engine.descriptors d where d.collection = c.id and (d.reads = 'image' or old.image is not null)) then
         descriptors := '{mobilenetv2}';
     end if;
     if c.embedding is distinct from old.embedding then

@@ -28,20 +28,32 @@ return format(case family
     when 'caseless' then 'lower((%s)::text)'
     else '(%s)::text' end, value) || ' collate "C"';
 
-create or replace function cbidr_engine.number_sql(family text, value text) returns text
+create or replace function cbidr_engine.number_sql(facts jsonb, value text) returns text
 language sql stable parallel safe
-return format(case family when 'date' then 'extract(epoch from %s)::float8' else 'nullif((%s)::float8, ''NaN'')' end, value);
+return format(case
+    when facts->>'family' = 'date' then 'extract(epoch from %s)::float8'
+    -- A numeric can lie outside float8's range at either end.
+    when facts->>'base' = 'numeric' then 'case when %1$s = ''NaN'' then null when abs(%1$s) < 1e-300 then 0 '
+        'when abs(%1$s) > 1e300 then sign(%1$s) * ''infinity''::float8 else (%1$s)::float8 end'
+    else 'nullif((%s)::float8, ''NaN'')' end, value);
+
+-- An array's members as such text.
+create or replace function cbidr_engine.members_sql(facts jsonb, value text) returns text
+language sql stable parallel safe
+return case when facts->'member'->>'family' = 'text' then format('(%s)::text[]', value)
+    else format('case when %1$s is not null then array(select %2$s from unnest(%1$s) member) end',
+                value, cbidr_engine.text_sql(facts->'member'->>'family', 'member')) end;
 
 -- `value` is SQL of the column's type; `self` is SQL for the attribute's own JSON.
 create or replace function cbidr_engine.coded_sql(attribute jsonb, value text, self text) returns text
 language sql stable parallel safe
 return case
     when attribute->>'kind' in ('category', 'ordered') then cbidr_engine.text_sql(attribute->>'family', value)
-    when attribute->>'kind' = 'set' then format('cbidr_engine.as_set((%s)::text[])', value)
+    when attribute->>'kind' = 'set' then format('cbidr_engine.as_set(%s)', cbidr_engine.members_sql(attribute, value))
     when attribute->>'kind' = 'bits' then format('(%s)::varbit', value)
-    when attribute->'edges'->0 is null then cbidr_engine.number_sql(attribute->>'family', value)
+    when attribute->'edges'->0 is null then cbidr_engine.number_sql(attribute, value)
     else format('width_bucket(%s, cbidr_engine.numbers(%s->''edges''))::float8',
-                cbidr_engine.number_sql(attribute->>'family', value), self) end;
+                cbidr_engine.number_sql(attribute, value), self) end;
 
 create or replace function cbidr_engine.coded_type(attribute jsonb) returns text
 language sql immutable parallel safe
@@ -64,9 +76,10 @@ declare
     family text := facts->>'family';
     written text := value #>> '{}';
 begin
-    if family = 'set' and jsonb_typeof(value) <> 'object'
-            and not value @? 'strict $ ? (@.type() == "array")[*] ? (@.type() == "array" || @.type() == "object")' then
-        return format('cbidr_engine.members(%s)', path);
+    if family = 'set' then
+        perform given_sql(facts->'member' || jsonb_build_object('name', facts->'name'), member, path)
+        from jsonb_path_query(value, '$[*]') member where member <> 'null';
+        return format('cbidr_engine.members(%s)::%s[]', path, facts->'member'->>'type');
     elsif jsonb_typeof(value) not in ('array', 'object') and (case
             when family = 'bits' then written ~ '^[01]+$' and length(written) = (facts->>'length')::int
             when facts ? 'labels' then facts->'labels' ? written
@@ -77,7 +90,6 @@ begin
         message = format('%s is not a value for "%s"', left(value::text, 200), facts->>'name'),
         hint = case
             when family = 'bits' then format('Give a string of %s zeros and ones.', facts->>'length')
-            when family = 'set' then 'Give a list of values.'
             when facts ? 'labels' then format('Give one of %s.', facts->'labels')
             else format('Give one value of type %s, or null for unknown.', facts->>'type') end;
 end $$;

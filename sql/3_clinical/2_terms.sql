@@ -36,7 +36,7 @@ create or replace function cbidr_engine.clinical_sql(attributes jsonb, stored te
 language plpgsql stable parallel safe as $$
 begin
     return coalesce((
-        select string_agg(term || case when attributes->(n::int - 1) ? 'weight'
-                                       then format(' * ($1->%s->>''weight'')::float8', n - 1) else '' end, ' + ' order by n)
+        select string_agg(term || case when attributes->(n::int - 1) ? 'factor'
+                                       then format(' * ($1->%s->>''factor'')::float8', n - 1) else '' end, ' + ' order by n)
         from unnest(terms_sql(attributes, stored)) with ordinality as listed(term, n)), '0::float8');
 end $$;

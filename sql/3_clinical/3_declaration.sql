@@ -3,7 +3,7 @@
 create or replace function cbidr_engine.attribute_weight(name text, weight jsonb) returns jsonb
 language plpgsql immutable as $$
 begin
-    if weight is null or weight in ('null', '1') then
+    if weight is null or weight = 'null' then
         return '{}';
     elsif jsonb_typeof(weight) <> 'number' or not (weight = '0' or weight between '1e-9' and '1e9') then
         raise invalid_parameter_value using
@@ -33,8 +33,7 @@ declare
     declared jsonb;
     list jsonb;
 begin
-    -- The text of a date or a float depends on the session.
-    if kinds is null or facts->>'base' ~ '^_(date|time|float|interval)' then
+    if kinds is null or facts->'member'->>'family' not in ('text', 'caseless', 'number', 'date') then
         raise datatype_mismatch using
             message = format('column "%s" has type %s, which cannot be a clinical attribute', name, facts->>'base'),
             hint = 'An attribute is text, an enum, a boolean, a number, a date, bit(n), or an array of categories.';
@@ -92,7 +91,7 @@ begin
     perform check_keys(coding, clinical, 'clinical attribute');
     return (
         select coalesce(jsonb_agg(coalesce(
-            (select a - '{position,base,declared,length,family,type,labels}'::text[] from jsonb_array_elements(former) a
+            (select a - '{position,base,declared,length,family,type,labels,member,factor}'::text[] from jsonb_array_elements(former) a
              where a->>'name' = name and coding->name is null),
             declare_attribute(column_facts(source, name), coalesce(nullif(coding->name, 'null'), '{}'))) order by n), '[]')
         from unnest(clinical) with ordinality as listed(name, n));

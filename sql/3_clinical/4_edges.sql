@@ -6,7 +6,7 @@ return attribute->>'kind' in ('number', 'date') and not attribute ? 'edges';
 
 -- {"edges", "known"} from the rows that the caller sees. A value at an edge is in the bin above.
 create or replace function cbidr_engine.fit_edges(source regclass, attribute jsonb) returns jsonb
-language plpgsql stable parallel safe as $$
+language plpgsql stable as $$
 declare
     bins int := coalesce((attribute->>'bins')::int, 5);
     -- The nudge makes each quantile the first value of the upper bin.
@@ -27,7 +27,7 @@ begin
         )
         select jsonb_build_object('edges', edges, 'known', (select count(*) from known))
         from edges order by cardinality(edges) desc, choice limit 1
-        $sql$, number_sql(attribute->>'family', format('s.%I', attribute->>'name')), source)
+        $sql$, number_sql(attribute, format('s.%I', attribute->>'name')), source)
     into fitted using shares;
     return fitted;
 end $$;
@@ -46,7 +46,7 @@ end $$;
 
 -- Stored edges would tell of hidden rows, so under a row policy they are fitted on the visible ones.
 create or replace function cbidr_engine.fitted_for_caller(c cbidr_engine.collection, attributes jsonb) returns jsonb
-language plpgsql stable parallel safe as $$
+language plpgsql stable as $$
 begin
     if not row_security_active(c.source) then
         return fitted(c, attributes);
@@ -73,7 +73,7 @@ begin
             select (parameters->>'known')::bigint from models
             where collection = c.id and kind = 'edges' and attribute = (a->>'position')::int and in_use), 0);
         execute format('select count(*) filter (where abs(%s) < ''infinity''), count(*) from only %s s',
-                       number_sql(a->>'family', format('s.%I', a->>'name')), c.source) into known, total;
+                       number_sql(a, format('s.%I', a->>'name')), c.source) into known, total;
         if known > 0 and known >= 2 * at_fit then
             perform use_model(add_model(c.id, 'edges', fit_edges(c.source, a), attribute => (a->>'position')::int));
             at_fit := known;

@@ -12,7 +12,7 @@ begin
     elsif test = 'contains' and facts->>'base' in ('json', 'jsonb') then
         return format('%s::jsonb @> (%s)', stored, path);
     elsif test = 'contains' and facts->>'family' = 'set' then
-        return format('%s::text[] @> %s', stored, given_sql(facts, operand, path));
+        return format('%s @> %s', members_sql(facts, stored), members_sql(facts, given_sql(facts, operand, path)));
     elsif test = 'contains' and facts->>'type' in ('text', 'character varying', 'bpchar') then
         return format('strpos(%s, %s) > 0', text_sql(facts->>'family', stored),
                       text_sql(facts->>'family', given_sql(facts - 'labels', operand, path)));
@@ -53,6 +53,7 @@ begin
     perform column_facts(source, key),
             case when jsonb_typeof(value) = 'object' then check_keys(value, '{gte,lte,gt,lt,ne,contains}', 'filter test') end
     from jsonb_each(filter);
+    perform check_readable(source, array(select jsonb_object_keys(filter)));
 
     select string_agg(comparison_sql(column_facts(source, name), test, operand, format('$2->%s', n - 1)), ' and '),
            jsonb_agg(operand order by n)

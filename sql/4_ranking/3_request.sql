@@ -70,6 +70,7 @@ begin
     into attributes
     from jsonb_array_elements(c.attributes) with ordinality as listed(a, n)
     where coalesce(given->(a->>'name') <> 'null', own_row);
+    perform check_readable(c.source, attribute_names(attributes) || case when by_patient then c.patient end);
 
     execute format('select true, array[%s]::jsonb[], %s %s',
         (select string_agg(format('to_jsonb(%s)', coded_sql(a, case
@@ -106,6 +107,7 @@ begin
             message = format('cannot group %s by "%s"', c.source, group_by),
             hint = 'group_by is patient or series, and needs that column to have been named in cbidr.attach.';
     end if;
+    perform check_readable(c.source, array[name]);
     return text_sql(column_facts(c.source, name)->>'family', format('s.%I', name));
 end $$;
 
@@ -134,6 +136,11 @@ begin
     r.k := coalesce(k, 10);
     r.own_id := like_id;
     r.among := among;
+    -- What tune chose goes with its descriptor. A vector of another length was meant for the untuned one.
+    if descriptor <> c.settings->>'descriptor' or (descriptor is null and like_vector is not null
+            and vector_dims(like_vector) <> (descriptor_of(c, c.settings->>'descriptor')).dimensions) then
+        c.settings := c.untuned;
+    end if;
     r.weights := scaled_weights(coalesce(weights, numbers(c.settings->'weights')), 2);
     if filter is not null then
         select * into r.filter, r.operands from compile_filter(source, filter);

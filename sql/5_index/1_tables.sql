@@ -57,5 +57,5 @@ end $$;
 create or replace function cbidr_engine.coding_of(c cbidr_engine.collection) returns jsonb
 language plpgsql stable parallel safe as $$
 begin
-    return (select coalesce(jsonb_agg(a - '{name,weight,declared}'::text[]), '[]') from jsonb_array_elements(fitted(c, c.attributes)) a);
+    return unweighted(fitted(c, c.attributes));
 end $$;

@@ -65,6 +65,9 @@ begin
     -- Tiny coordinates are dropped, since an underflow is an error.
     execute format('select array(select round(inner_product(axis, $1) / $2 * 1e9) / 1e9 from %s order by n)', store('axes', i.descriptor))
     into coordinates using centred, unit;
+    if coordinates = '{}' then  -- attach has made the tables anew since this snapshot was taken
+        return;
+    end if;
     coarse := sketch(coordinates, length ^ 2, shape.coarse, 1);
     fine := sketch(coordinates, length ^ 2, shape.fine, 1);
 

@@ -19,7 +19,7 @@ declare
 begin
     if image is null then
         raise null_value_not_allowed using message = 'the uploaded image is null', hint = 'Pass the bytes of the file.';
-    elsif not exists (select from descriptors where collection = c.id and extractor is not null) then
+    elsif not exists (select from descriptors where collection = c.id and reads = 'image') then
         raise object_not_in_prerequisite_state using
             message = format('collection %s has no descriptor that is computed from images', source),
             hint = 'Search it with like_vector, or add one with cbidr.add_descriptor.';
@@ -32,32 +32,82 @@ begin
     return upload;
 end $$;
 
+-- `allowed` is a job kind's options.
+create or replace function cbidr_engine.check_options(options jsonb, allowed jsonb) returns void
+language plpgsql stable as $$
+declare
+    wrong record;
+begin
+    perform check_keys(options, array(select jsonb_object_keys(allowed)), 'option');
+    select key, value, rule into wrong
+    from jsonb_each(options), lateral (select allowed->key) as rules(rule)
+    where not case jsonb_typeof(rule)
+        when 'string' then jsonb_typeof(value) = rule #>> '{}'
+        when 'array' then rule @> jsonb_build_array(value)
+        else jsonb_typeof(value) = 'number' and value between rule->'from' and rule->'to'
+             and (rule->>'to' ~ '\.' or value::text !~ '\.') end;
+    if found then
+        raise invalid_parameter_value using
+            message = format('option "%s" cannot be %s', wrong.key, left(wrong.value::text, 200)),
+            hint = case jsonb_typeof(wrong.rule)
+                when 'string' then format('Give a JSON %s.', wrong.rule #>> '{}')
+                when 'array' then format('Give one of %s.', wrong.rule)
+                else format('Give a number from %s to %s.', wrong.rule->'from', wrong.rule->'to') end;
+    end if;
+end $$;
+
 create or replace function cbidr.submit(collection regclass, job text, options jsonb default '{}') returns bigint
 language plpgsql set search_path from current as $$
 declare
     c cbidr_engine.collection := collection_of(collection);
+    allowed jsonb := (select k.options from job_kinds k where k.name = job);
     image text := options->>'image';
     submitted bigint;
 begin
+    if allowed is null then
+        raise invalid_parameter_value using
+            message = format('unknown job "%s"', job),
+            hint = (select format('The jobs are %s.', string_agg(k.name, ', ' order by k.name)) from job_kinds k where k.options is not null);
+    end if;
+    options := coalesce(options, '{}');
+    perform check_options(jsonb_strip_nulls(options), allowed);
     if job = 'upload' then
-        perform check_keys(options, '{image,clinical,frame,region}', 'option');
+        if image !~ '^(\\x[[:xdigit:]]*|[[:alnum:]+/=[:space:]]*)$' then
+            raise invalid_text_representation using
+                message = format('the image "%s..." is neither base64 nor hex', left(image, 20)), hint = 'Pass encode(bytes, ''base64'').';
+        end if;
         return submit_upload(collection, case when starts_with(image, '\x') then image::bytea else decode(image, 'base64') end,
                              options->'clinical', (options->>'frame')::int, options->>'region');
-    elsif job = 'retry' then
-        perform check_keys(options, '{}', 'option');
-        insert into jobs (collection, kind, submitted_by) values (c.id, job, current_user) returning id into submitted;
-        return submitted;
+    elsif not has_column_privilege('cbidr_engine.jobs', 'kind', 'insert') then
+        raise insufficient_privilege using
+            message = format('permission denied to submit "%s"', job), hint = 'It needs the role cbidr_writer.';
+    elsif job <> 'retry' then
+        options := learning_options(c, job, jsonb_strip_nulls(options));
     end if;
-    raise invalid_parameter_value using message = format('unknown job "%s"', job), hint = 'The jobs are upload and retry.';
+    insert into jobs (collection, kind, options, submitted_by) values (c.id, job, options, current_user) returning id into submitted;
+    return submitted;
 end $$;
-comment on function cbidr.submit is 'Queues an upload or a retry of the failed rows, and returns the job''s id.';
+comment on function cbidr.submit is 'Queues an upload, retry, train, tune or evaluate job, and returns its id.';
+
+create or replace function cbidr.cancel(collection regclass, job bigint) returns void
+language plpgsql set search_path from current as $$
+begin
+    update jobs j set state = 'failed', message = 'it was cancelled', finished = now()
+    where j.id = job and j.collection = (collection_of(cancel.collection)).id and j.submitted_by = current_user and j.finished is null;
+    if not found then
+        raise no_data_found using
+            message = format('you have no open job %s for %s', job, collection), hint = 'cbidr.jobs lists the jobs.';
+    end if;
+end $$;
+comment on function cbidr.cancel is 'Ends a job that the caller submitted. The worker stops at its next report of progress.';
 
 -- Whether work is left, and why it is held up. It tells nothing of any row, so it may see them all.
 create or replace function cbidr_engine.backlog(collection int, out busy boolean, out held_up text)
 language plpgsql stable strict security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
 begin
-    select count(*) > 0 or needs_upkeep($1), min(j.message) filter (where j.state = 'queued') into busy, held_up
-    from jobs j where j.collection = $1 and j.state in ('queued', 'running') and j.kind in ('retry', 'upkeep', 'describe');
+    select count(*) > 0 or needs_upkeep($1) or exists (select from due_calibrations($1)),
+           min(j.message) filter (where j.state = 'queued' and j.not_before > now()) into busy, held_up
+    from jobs j where j.collection = $1 and j.state in ('queued', 'running') and j.kind in ('retry', 'upkeep', 'describe', 'calibrate');
 end $$;
 
 -- True once the job, or without one the collection's backlog, is done. Raises if it cannot be, or not in time.

@@ -16,11 +16,26 @@ begin
 end $$;
 
 create or replace function cbidr_engine.extractors_for(collection int)
-returns table (descriptor int, module text, options jsonb)
+returns table (descriptor int, module text, options jsonb, inputs int[], model bigint)
 language sql stable set search_path from current as $$
-    select d.id, e.module, e.options from descriptors d join extractors e on e.name = d.extractor
-    where d.collection = $1 and d.state <> 'retired'
+    select d.id, coalesce(e.module, m.parameters->>'module'), coalesce(e.options, m.parameters), d.inputs, m.id
+    from descriptors d
+    left join extractors e on e.name = d.extractor
+    left join models m on m.descriptor = d.id and m.kind = 'extractor'
+    where d.collection = $1 and d.state <> 'retired' and (e.name is not null or m.id is not null)
+    order by d.id  -- inputs come first
 $$;
+
+-- Of those rows that are not pending: the vector, or the cause of the failure, or neither if there was nothing to describe.
+create or replace function cbidr_engine.results_of(descriptor int, ids bigint[]) returns table (id bigint, v vector, cause text)
+language plpgsql stable set search_path from current as $$
+begin
+    return query execute format(
+        'select id, v, null from %s where id = any((select $2)::bigint[]) '
+        'union all select id, null, cause from %s where descriptor = $1 and id = any((select $2)::bigint[])',
+        store('vectors', descriptor), store('skips', (select d.collection from descriptors d where d.id = descriptor)))
+    using descriptor, ids;
+end $$;
 
 -- The first worker to compute a version fixes its fingerprint. No other may add vectors to it.
 create or replace function cbidr_engine.check_fingerprint(descriptor int, fingerprint text) returns void

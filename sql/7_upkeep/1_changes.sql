@@ -73,7 +73,7 @@ begin
         execute format('select array(select %1$I::bigint from only %2$s where %1$I %3$s order by 1)', c.key, c.source,
                        case when void is null then 'is not null' else '= any((select $1)::bigint[])' end)
         into present using void;
-        if d.extractor is null then
+        if d.reads = 'embedding' and d.recipe is null then
             perform copy_embeddings(c, d, present);
         else
             wanted_rows := wanted_rows || present;

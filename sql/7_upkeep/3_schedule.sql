@@ -61,9 +61,12 @@ begin
         where not exists (select from jobs j where j.collection = c.id and j.kind = 'upkeep' and j.state in ('queued', 'running'))
     loop
         begin
-            if (inspect(stored)).fault is null and needs_upkeep(stored.id) then
-                insert into jobs (collection, kind) values (stored.id, 'upkeep') on conflict do nothing;
-            end if;
+            insert into jobs (collection, kind)
+            select stored.id, kind from (select case
+                when (inspect(stored)).fault is not null then null
+                when needs_upkeep(stored.id) then 'upkeep'
+                when exists (select from due_calibrations(stored.id)) then 'calibrate' end offset 0) as due(kind)
+            where kind is not null on conflict do nothing;
         exception when lock_not_available or undefined_table or foreign_key_violation or insufficient_privilege then
             null;  -- it is being changed or detached just now, and must not hold up the others
         end;
@@ -85,16 +88,36 @@ begin
     end loop;
 end $$;
 
+create or replace function cbidr_engine.forget_dropped_tables() returns void
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp set lock_timeout = '1s' as $$
+declare
+    dead int;
+begin
+    for dead in select id from collections c where not exists (select from pg_class where oid = c.source and relkind = 'r') loop
+        begin
+            delete from collections where id = dead;
+        exception when dependent_objects_still_exist or lock_not_available then
+            null;  -- someone's view or session still uses it; a later sweep tries again
+        end;
+    end loop;
+end $$;
+
 create or replace function cbidr_engine.sweep() returns void
-language sql security definer set search_path = pg_catalog, cbidr_engine, pg_temp set lock_timeout = '1s' as $$
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp set lock_timeout = '1s' as $$
+begin
     delete from jobs where id in (select id from uploads where expires < now());
     delete from jobs where finished < now() - interval '1 day';
+    delete from checkpoints c using jobs j where j.id = c.job and j.finished is not null;
+    perform forget_dropped_tables();
+    perform drop_scratch(c.id) from collections c
+    where c.scratch_for is not null and not exists (select from jobs j where j.id = c.scratch_for and j.finished is null);
     delete from descriptors where retired < now() - interval '10 minutes';
-    delete from collections c where not exists (select from pg_class where oid = c.source and relkind = 'r');
-    -- After a restore, the stamp is taken anew.
-    update collections c set trigger_stamp = trigger_stamp(source, id)
-    where trigger_fault(c) is null and trigger_stamp <> trigger_stamp(source, id);
-$$;
+    -- The stamp is taken anew after a restore, and the names after a rename.
+    update collections c set trigger_stamp = trigger_stamp(source, id), last_names = watched_columns(id, source)
+    where trigger_fault(c) is null and (trigger_stamp, last_names) <> (trigger_stamp(source, id), watched_columns(id, source));
+exception when lock_not_available or deadlock_detected then
+    null;  -- the next one is a minute away
+end $$;
 
 -- An upgrade makes each collection's generated objects anew.
 do $$

@@ -3,7 +3,7 @@
 create or replace function cbidr_engine.shown_coding(c cbidr_engine.collection) returns jsonb
 language sql stable set search_path from current set timezone = 'UTC' as $$
     select coalesce(jsonb_object_agg(a->>'name', jsonb_strip_nulls(jsonb_build_object(
-        'kind', a->'kind', 'order', a->'order', 'weight', coalesce(a->'weight', '1'),
+        'kind', a->'kind', 'order', a->'order', 'weight', coalesce(a->'factor', '1'),
         'edges', case when a->>'kind' <> 'date' then nullif(a->'edges', '[]') else (
             select jsonb_agg(case a->>'type' when 'date' then to_jsonb(edge::date) else to_jsonb(edge) end)
             from unnest(numbers(a->'edges')) seconds, to_timestamp(seconds) edge) end))), '{}')
@@ -18,9 +18,9 @@ select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
            as descriptors,
        c.settings->>'descriptor' as descriptor, c.settings->>'distance' as distance,
        cbidr_engine.numbers(c.settings->'weights') as weights,
-       cbidr_engine.descriptor_view(c.id) as descriptor_view
+       stored.tuned <> '{}' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
 from cbidr_engine.collections stored, cbidr_engine.inspect(stored) c
-where exists (select from pg_class where oid = stored.source);
+where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
 comment on view cbidr.collections is 'Each collection''s columns, coding, descriptors and settings.';
 
 create or replace function cbidr_engine.count_rows(
@@ -52,13 +52,14 @@ from cbidr_engine.collections stored
 cross join cbidr_engine.inspect(stored) c
 join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
 cross join cbidr_engine.count_rows(c, d) counted
-where exists (select from pg_class where oid = stored.source);
+where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
 comment on view cbidr.status is 'For each descriptor: how many rows are described, pending, failed or have nothing to describe.';
 
 create or replace view cbidr.jobs with (security_invoker) as
-select j.id, c.source as collection, j.kind, j.state, j.priority, j.attempts, j.progress, j.message,
+select j.id, c.source as collection, j.kind, j.state, j.priority, j.attempts, j.progress, j.stage, j.message, j.result,
        j.submitted_by, j.submitted, j.not_before, j.finished
-from cbidr_engine.jobs j join cbidr_engine.collections c on c.id = j.collection;
+from cbidr_engine.jobs j join cbidr_engine.collections c on c.id = j.collection
+where c.scratch_for is null;
 comment on view cbidr.jobs is 'Open work, and the last day''s submitted jobs.';
 
 create or replace function cbidr_engine.failures_of(c cbidr_engine.collection, d cbidr_engine.descriptors)
@@ -81,3 +82,14 @@ cross join cbidr_engine.inspect(stored) c
 join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
 cross join cbidr_engine.failures_of(c, d) f;
 comment on view cbidr.failures is 'The rows that could not be described, and why.';
+
+create or replace view cbidr.evaluations with (security_invoker) as
+select e.id, c.source as collection, e.made, s.*, e.summary, e.report
+from cbidr_engine.evaluations e join cbidr_engine.collections c on c.id = e.collection,
+     jsonb_to_record(e.summary) as s(
+         split text, variant text, top1 float8, top5 float8, precision_at_10 float8, map_at_10 float8, diagnosis_accuracy float8);
+comment on view cbidr.evaluations is 'Each evaluation''s main figures, all of its figures as summary, and its HTML report.';
+
+create or replace view cbidr.evaluation_queries with (security_invoker) as
+select * from cbidr_engine.evaluation_queries;
+comment on view cbidr.evaluation_queries is 'What each query of an evaluation found.';

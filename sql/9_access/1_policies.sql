@@ -7,7 +7,8 @@ begin
     for old in select policyname, tablename from pg_policies where schemaname = 'cbidr_engine' loop
         execute format('drop policy %I on cbidr_engine.%I', old.policyname, old.tablename);
     end loop;
-    foreach name in array '{collections,descriptors,models,model_arrays,indexes,jobs,uploads,upload_vectors}'::text[] loop
+    foreach name in array array['collections', 'descriptors', 'models', 'model_arrays', 'indexes', 'jobs', 'uploads',
+                                'upload_vectors', 'checkpoints', 'evaluations', 'evaluation_queries'] loop
         execute format('alter table cbidr_engine.%1$I enable row level security;'
                        'create policy workers on cbidr_engine.%1$I to cbidr_worker using (true)', name);
     end loop;
@@ -15,8 +16,9 @@ end $$;
 
 create or replace function cbidr_engine.may_read_model(m cbidr_engine.models) returns boolean
 language sql stable parallel safe
-return case when m.descriptor is not null then cbidr_engine.may_use_index(m.descriptor)
-            else cbidr_engine.may_read(m.collection, '{}', true, m.attribute) end;
+return case m.kind when 'sketch' then cbidr_engine.may_use_index(m.descriptor)
+                   when 'edges' then cbidr_engine.may_read(m.collection, '{}', true, m.attribute)
+                   else cbidr_engine.may_read_all(m.collection) end;
 
 create policy readers on cbidr_engine.collections for select to cbidr_reader
     using (has_any_column_privilege(source, 'select'));
@@ -36,10 +38,15 @@ create policy readers on cbidr_engine.uploads to cbidr_reader
     using (owner = current_user and exists (select from cbidr_engine.collections c where c.id = collection));
 create policy readers on cbidr_engine.upload_vectors for select to cbidr_reader
     using (exists (select from cbidr_engine.uploads u where u.id = upload));
+create policy readers on cbidr_engine.evaluations for select to cbidr_reader
+    using (cbidr_engine.may_read_all(collection));
+create policy readers on cbidr_engine.evaluation_queries for select to cbidr_reader
+    using (evaluation in (select e.id from cbidr_engine.evaluations e));
 
 create policy writers on cbidr_engine.jobs for insert to cbidr_writer
-    with check (kind = 'retry' and submitted_by = current_user
-                and exists (select from cbidr_engine.collections c where c.id = collection));
+    with check (submitted_by = current_user and cbidr_engine.may_submit(collection, kind, options));
+create policy cancelling on cbidr_engine.jobs for update to cbidr_writer
+    using (submitted_by = current_user and finished is null) with check (state = 'failed' and finished is not null);
 
 create policy owners on cbidr_engine.collections to cbidr_admin
     using (cbidr_engine.owns(source));

@@ -24,19 +24,21 @@ revoke execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbi
 grant execute on function cbidr_engine.backlog to cbidr_reader;
 grant insert (collection, image, clinical, frame, region) on cbidr_engine.uploads to cbidr_reader;
 
-grant insert (collection, kind, submitted_by) on cbidr_engine.jobs to cbidr_writer;
+grant insert (collection, kind, options, submitted_by), update (state, message, finished) on cbidr_engine.jobs to cbidr_writer;
 
 grant execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbidr.drop_descriptor, cbidr.configure,
-    cbidr_engine.before_write to cbidr_admin;
+    cbidr_engine.before_write, cbidr_engine.forget_dropped_tables to cbidr_admin;
 grant insert, delete on cbidr_engine.collections, cbidr_engine.descriptors, cbidr_engine.models to cbidr_admin;
-grant update (positions, attributes, configured, trigger_stamp, source_revision, coding_revision, changes_until_refit)
-    on cbidr_engine.collections to cbidr_admin;
+grant update (last_names, positions, attributes, configured, tuned, trigger_stamp, source_revision, coding_revision,
+              label_revision, changes_until_refit) on cbidr_engine.collections to cbidr_admin;
 grant update (in_use) on cbidr_engine.models to cbidr_admin;
 
-grant execute on function cbidr_engine.activate_versions, cbidr_engine.sweep to cbidr_worker;
+grant execute on function cbidr_engine.activate_versions, cbidr_engine.sweep, cbidr_engine.add_for_tuning,
+    cbidr_engine.add_trained, cbidr_engine.apply_tuning, cbidr_engine.create_scratch, cbidr_engine.drop_scratch to cbidr_worker;
 grant usage on sequence cbidr_engine.worker_ids to cbidr_worker;
-grant insert, update, delete on cbidr_engine.jobs, cbidr_engine.indexes to cbidr_worker;
+grant insert, update, delete on cbidr_engine.jobs, cbidr_engine.indexes, cbidr_engine.checkpoints to cbidr_worker;
 grant insert, delete, update (in_use) on cbidr_engine.models to cbidr_worker;
-grant insert on cbidr_engine.model_arrays, cbidr_engine.upload_vectors to cbidr_worker;
+grant insert on cbidr_engine.model_arrays, cbidr_engine.upload_vectors, cbidr_engine.evaluations,
+    cbidr_engine.evaluation_queries to cbidr_worker;
 grant update (queued, fingerprint) on cbidr_engine.descriptors to cbidr_worker;
 grant update (changes_until_refit) on cbidr_engine.collections to cbidr_worker;

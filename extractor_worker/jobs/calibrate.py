@@ -1,0 +1,27 @@
+"""Fits the probabilities of `cbidr.diagnose` for each descriptor that needs it."""
+
+from psycopg.types.json import Jsonb
+
+from extractor_worker import training
+from extractor_worker.decoder import Decoder
+from extractor_worker.engine import Engine
+from extractor_worker.jobs import Job, JobFailed
+from extractor_worker.learning import calibration
+from extractor_worker.material import Material
+
+NEVER_FAILS = True
+
+
+def run(job: Job, engine: Engine, decoder: Decoder) -> None:
+    for descriptor, name, rows in engine.rows("due_calibrations", job.collection):
+        job.report(engine, 0, "calibrating")
+        material = Material(engine, job.collection)
+        factors = [attribute.get("factor", 1) for attribute in material.facts["attributes"]]
+        descriptors = material.descriptors
+        needed = [name, *(other.name for other in descriptors.values() if other.id in descriptors[name].inputs)]
+        try:
+            cases = material.described(material.cases(material.rows(seed=0)), needed)
+            fit = calibration.fit(cases, training.stored(material, name).trials(cases, 0), factors)
+        except JobFailed:
+            fit = None
+        engine.call("store_calibration", descriptor, rows, Jsonb(factors), Jsonb(fit))

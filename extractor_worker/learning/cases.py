@@ -1,0 +1,72 @@
+"""Labelled cases as arrays, and their folds by patient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import GroupKFold
+
+Floats = NDArray[np.floating[Any]]
+Rows = NDArray[np.intp]
+Ids = NDArray[np.int64]
+Split = tuple[Rows, Rows]  # those to learn from, and those held out
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`coding` is the engine's: kind, and edges or order. `codes` index `values`, the distinct coded values."""
+
+    coding: dict[str, Any]
+    values: Sequence[Any]
+    codes: Rows
+
+    @property
+    def weight(self) -> float:
+        return float(self.coding.get("factor", 1))
+
+
+@dataclass(frozen=True)
+class Cases:
+    """`labels` index `classes`. `patients` are numbers; a row without a patient has one of its own."""
+
+    ids: Ids
+    labels: Rows
+    classes: Sequence[str]
+    patients: Rows
+    attributes: Sequence[Attribute]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Rows | NDArray[np.bool_]) -> Self:
+        attributes = [replace(attribute, codes=attribute.codes[rows]) for attribute in self.attributes]
+        return replace(self, ids=self.ids[rows], labels=self.labels[rows], patients=self.patients[rows], attributes=attributes)
+
+    def one_hot(self, rows: Rows) -> Floats:
+        marks: Floats = (self.labels[rows, None] == np.arange(len(self.classes))).astype(np.float32)
+        return marks
+
+    def shortage(self) -> str | None:
+        """Why nothing can be learned from these."""
+        patients, labels = len(np.unique(self.patients)), len(np.unique(self.labels))
+        if patients < 10 or labels < 2:
+            return f"it takes 10 labelled, described patients and two labels; there are {patients} and {labels}"
+        if labels > min(500, len(self) / 2):
+            return f"there are {labels} labels among {len(self)} rows, which is too many to learn from"
+        return None
+
+
+def folds(groups: Rows, count: int, seed: int) -> list[Split]:
+    """No group is on both sides. Labels play no part: balancing by them biases scores on small sets."""
+    splitter = GroupKFold(min(count, len(np.unique(groups))), shuffle=True, random_state=seed)
+    return list(splitter.split(groups, groups=groups))
+
+
+def clustered_error(values: Floats, patients: Rows) -> float:
+    """The standard error of a mean, when a patient's values go together."""
+    sums = np.bincount(patients, values - values.mean())
+    return float(np.sqrt((sums**2).sum()) / len(values))

@@ -1,0 +1,180 @@
+"""A collection as the learning jobs see it: its cases, their vectors and their pictures."""
+
+import json
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbidr_sql.images.errors import ImageError
+from extractor_worker import extractors
+from extractor_worker.decoder import Decoder, Step
+from extractor_worker.describing import Ready, describe, source_reader
+from extractor_worker.engine import Engine, cores
+from extractor_worker.extractors import Extractor
+from extractor_worker.jobs import Job, JobFailed
+from extractor_worker.learning.cases import UNKNOWN, Attribute, Cases, Floats, Ids
+
+MAX_TRAINING_ROWS = 8_000  # beyond it, a sample of whole patients is learned from
+BATCH = 32
+
+Report = Callable[[float, str], None]
+
+
+def within(report: Report, start: float, end: float, prefix: str = "") -> Report:
+    return lambda share, stage: report(start + share * (end - start), prefix + stage)
+
+
+class Material:
+    def __init__(self, engine: Engine, collection: int) -> None:
+        self.engine = engine
+        self.collection = collection
+        self.facts: dict[str, Any] = self._one("select to_jsonb(collection_for_worker(%s))")
+        self._vectors: dict[str, dict[int, Floats | None]] = {}
+
+    @property
+    def descriptors(self) -> dict[str, Any]:
+        """The active ones, by name, in their order."""
+        query = "select * from descriptors where collection = %s and state = 'active' order by place"
+        return {row.name: row for row in self.engine.connection.execute(query, [self.collection])}
+
+    @property
+    def configured(self) -> dict[str, Any]:
+        return dict(self._one("select configured from collections where id = %s"))
+
+    def settle(self, report: Report) -> None:
+        """Wait until the other lanes have described every row."""
+        query = """
+            select count(*) filter (where kind = 'describe'), count(*) > 0 or needs_upkeep(%(id)s), min(message)
+            from jobs where collection = %(id)s and kind in ('describe', 'upkeep') and finished is null"""
+        most, pause = 1, 0.02
+        while True:
+            left, busy, held_up = self.engine.connection.execute(query, {"id": self.collection}).fetchall()[0]
+            if not busy:
+                return
+            self.engine.call("collection_for_worker", self.collection)  # raises if it can never settle
+            most = max(most, left)
+            report(1 - left / most if left else 0, f"waiting: {held_up}" if held_up else "describing")
+            time.sleep(pause := min(pause * 1.3, 1))
+
+    def rows(self, seed: int, at_most: int = MAX_TRAINING_ROWS, *, labelled: bool = True) -> list[Any]:
+        return self.engine.rows("cases_of", self.collection, at_most, seed, labelled)
+
+    def cases(self, rows: Sequence[Any]) -> Cases:
+        """Attributes carry the user's weights, not tuned ones."""
+        codings = self._one("select fitted(c, c.attributes) from collection_for_worker(%s) c")
+        attributes = []
+        for n, coding in enumerate(codings):
+            texts, codes = _number(None if row.coded[n] is None else json.dumps(row.coded[n]) for row in rows)
+            attributes.append(Attribute(coding | {"factor": coding.get("weight", 1)}, list(map(json.loads, texts)), codes))
+        classes, labels = _number(row.label for row in rows)
+        _, patients = _number(f"row {row.id}" if row.patient is None else f"patient {row.patient}" for row in rows)
+        return Cases(np.array([row.id for row in rows], np.int64), labels, classes, patients, attributes)
+
+    def vectors(self, name: str, ids: Ids, report: Report = lambda *_: None) -> Floats:
+        """NaN for a row that has none. A pretrained descriptor that the collection lacks is computed, and not stored."""
+        known = self._vectors.setdefault(name, {})
+        if missing := [id for id in ids.tolist() if id not in known]:
+            known |= dict.fromkeys(missing)
+            if stored := self.descriptors.get(name):
+                for start in range(0, len(missing), 2000):
+                    query = "select id, v from results_of(%s, %s) where v is not null"
+                    rows = self.engine.connection.execute(query, [stored.id, missing[start : start + 2000]], binary=True)
+                    known |= {id: vector.to_numpy() for id, vector in rows}
+            else:
+                query = "select module, options from extractors where name = %s"
+                extractor = extractors.load(*self.engine.connection.execute(query, [name]).fetchall()[0])
+                known |= self.compute(extractor, missing, lambda share, _: report(share, f"computing {name}"))
+        return stacked(known, ids)
+
+    def described(self, cases: Cases, names: Iterable[str], report: Report = lambda *_: None) -> Cases:
+        """Those that have all these descriptors. Raises JobFailed if they are too few to learn from."""
+        for name in names:
+            cases = cases.take(~np.isnan(self.vectors(name, cases.ids, report)[:, 0]))
+        if shortage := cases.shortage():
+            raise JobFailed(shortage)
+        return cases
+
+    def compute(self, extractor: Extractor, ids: list[int], report: Report) -> dict[int, Floats]:
+        source_of, found = source_reader(self.engine, self.collection), {}
+
+        def batch(part: list[int], decoder: Decoder) -> None:
+            for _, results in describe({id: [0] for id in part}, {0: Ready(extractor)}, source_of, decoder):
+                found.update({result.id: result.vector.to_numpy() for result in results if result.vector})
+
+        _on_every_core(ids, batch, lambda share: report(share, "describing"))
+        return found
+
+    def pictures(self, ids: Ids, step: Step, shape: tuple[int, ...], report: Report) -> NDArray[np.uint8]:
+        """In a nameless scratch file, so memory does not limit their number. One that cannot be read is black."""
+        source_of = source_reader(self.engine, self.collection)
+        with tempfile.TemporaryFile() as file:
+            for _ in ids:  # written out, so that a full disk is an error here and not a crash later
+                file.write(bytes(int(np.prod(shape))))
+            file.flush()
+            pictures = np.memmap(file, np.uint8, "r+", shape=(len(ids), *shape))
+
+        def batch(part: list[int], decoder: Decoder) -> None:
+            for n in part:
+                try:
+                    if source := source_of(int(ids[n])):
+                        pictures[n] = decoder.prepare(source, [step])[0]
+                except ImageError:
+                    continue  # it has changed since it was described
+
+        _on_every_core(list(range(len(ids))), batch, lambda share: report(share, "reading the images"))
+        return pictures
+
+    def _one(self, query: str) -> Any:
+        return self.engine.connection.execute(query, [self.collection]).fetchall()[0][0]
+
+
+def reporter(job: Job, engine: Engine) -> Report:
+    """Tells of a job's progress, at most twice a second. Raises JobGone once it is cancelled."""
+    last = 0.0
+
+    def report(share: float, stage: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > 0.5:
+            last = time.monotonic()
+            job.report(engine, share, stage)
+
+    return report
+
+
+def stacked(vectors: dict[int, Any], ids: Ids) -> Floats:
+    blank = np.full(next((len(vector) for vector in vectors.values() if vector is not None), 1), np.nan, np.float32)
+    lines = [blank if vectors.get(id) is None else vectors[id] for id in ids.tolist()]
+    return np.array(lines, np.float32).reshape(len(ids), len(blank))
+
+
+def _number(texts: Iterable[str | None]) -> tuple[list[str], NDArray[np.intp]]:
+    listed = list(texts)
+    distinct = sorted({text for text in listed if text is not None})
+    numbers = {text: n for n, text in enumerate(distinct)}
+    return distinct, np.array([UNKNOWN if text is None else numbers[text] for text in listed], np.intp)
+
+
+def _on_every_core(items: list[int], work: Callable[[list[int], Decoder], None], report: Callable[[float], None]) -> None:
+    own = threading.local()
+    with ExitStack() as cleanup:
+
+        def run(start: int) -> int:
+            if not hasattr(own, "decoder"):
+                own.decoder = Decoder()
+                cleanup.callback(own.decoder.close)
+            work(items[start : start + BATCH], own.decoder)
+            return start
+
+        pool = ThreadPoolExecutor(cores())
+        try:
+            for start in pool.map(run, range(0, len(items), BATCH)):
+                report(start / len(items))
+        finally:
+            pool.shutdown(cancel_futures=True)
