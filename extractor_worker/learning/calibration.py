@@ -56,6 +56,7 @@ def fit(cases: Cases, trials: Sequence[Trial], attribute_weights: Sequence[float
         "clinical_rate": clinical_rate,
         "image": image_factor,
         "clinical": clinical_factor,
+        "doubt": 1 / (len(truth) + 2),  # Laplace's rule: so few cases cannot show more certainty
         "biases": dict(zip(cases.classes, biases, strict=True)),
     }
 

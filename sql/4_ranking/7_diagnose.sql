@@ -75,7 +75,7 @@ begin
     squares := array(select x * x from unnest(list.image) x);
     fit := coalesce(fit, jsonb_build_object(
         'image_rate', (select coalesce(20 / nullif(avg(x), 0), 0) from unnest(squares, list.groups) as y(x, label) where label is not null),
-        'clinical_rate', 2, 'image', 0.5, 'clinical', 0.5));
+        'clinical_rate', 2, 'image', 0.5, 'clinical', 0.5, 'doubt', 0.05));
     return query
     with logits as (
         select grouped, ln(image.rows) + coalesce((fit->'biases'->>grouped)::float8, 0)
@@ -89,7 +89,8 @@ begin
         from unnest(list.ids, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), list.groups) as x(id, cost, grouped)
         group by grouped
     )
-    select grouped, odds / sum(odds) over (), ids, calibrated, (select was_trained_on(r, list))
+    select grouped, (1 - (fit->>'doubt')::float8) * odds / sum(odds) over () + (fit->>'doubt')::float8 / count(*) over (),
+           ids, calibrated, (select was_trained_on(r, list))
     from odds join support using (grouped) order by odds desc, grouped;
 end $$;
 comment on function cbidr.diagnose is 'Each label with its probability for the query, and the k cases of that label most like it.';
