@@ -94,7 +94,9 @@ def describe(
         if batch := {id: input for id, input in inputs[descriptor].items() if not isinstance(input, Result)}:
             for id, vector in zip(batch, entry.extractor.describe(list(batch.values())), strict=True):
                 finite = np.isfinite(vector).all()
-                results.append(Result(id, Vector(vector)) if finite else Result(id, cause="the descriptor is not finite"))
+                results.append(
+                    Result(id, Vector(vector)) if finite else Result(id, cause="the descriptor is not finite")
+                )
         yield descriptor, results
 
 

@@ -48,6 +48,10 @@ class Material:
     def configured(self) -> dict[str, Any]:
         return dict(self._one("select configured from collections where id = %s"))
 
+    @property
+    def tuned(self) -> dict[str, Any]:
+        return dict(self._one("select tuned from collections where id = %s"))
+
     def settle(self, report: Report) -> None:
         """Wait until the other lanes have described every row."""
         query = """
@@ -72,20 +76,24 @@ class Material:
         attributes = []
         for n, coding in enumerate(codings):
             texts, codes = _number(None if row.coded[n] is None else json.dumps(row.coded[n]) for row in rows)
-            attributes.append(Attribute(coding | {"factor": coding.get("weight", 1)}, list(map(json.loads, texts)), codes))
+            attributes.append(
+                Attribute(coding | {"factor": coding.get("weight", 1)}, list(map(json.loads, texts)), codes)
+            )
         classes, labels = _number(row.label for row in rows)
         _, patients = _number(f"row {row.id}" if row.patient is None else f"patient {row.patient}" for row in rows)
         return Cases(np.array([row.id for row in rows], np.int64), labels, classes, patients, attributes)
 
     def vectors(self, name: str, ids: Ids, report: Report = lambda *_: None) -> Floats:
-        """NaN for a row that has none. A pretrained descriptor that the collection lacks is computed, and not stored."""
+        """NaN for a row that has none. A pretrained descriptor that the collection lacks is computed, not stored."""
         known = self._vectors.setdefault(name, {})
         if missing := [id for id in ids.tolist() if id not in known]:
             known |= dict.fromkeys(missing)
             if stored := self.descriptors.get(name):
                 for start in range(0, len(missing), 2000):
                     query = "select id, v from results_of(%s, %s) where v is not null"
-                    rows = self.engine.connection.execute(query, [stored.id, missing[start : start + 2000]], binary=True)
+                    rows = self.engine.connection.execute(
+                        query, [stored.id, missing[start : start + 2000]], binary=True
+                    )
                     known |= {id: vector.to_numpy() for id, vector in rows}
             else:
                 query = "select module, options from extractors where name = %s"
@@ -161,7 +169,9 @@ def _number(texts: Iterable[str | None]) -> tuple[list[str], NDArray[np.intp]]:
     return distinct, np.array([UNKNOWN if text is None else numbers[text] for text in listed], np.intp)
 
 
-def _on_every_core(items: list[int], work: Callable[[list[int], Decoder], None], report: Callable[[float], None]) -> None:
+def _on_every_core(
+    items: list[int], work: Callable[[list[int], Decoder], None], report: Callable[[float], None]
+) -> None:
     own = threading.local()
     with ExitStack() as cleanup:
 

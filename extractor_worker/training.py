@@ -68,10 +68,18 @@ def stored(material: Material, name: str) -> Candidate:
     if descriptor.recipe is None:
         return frozen(material, name)
     if descriptor.recipe["method"] == "probe":
-        (model,) = (row.model for row in material.engine.rows("extractors_for", material.collection) if row.descriptor == descriptor.id)
+        (model,) = (
+            row.model
+            for row in material.engine.rows("extractors_for", material.collection)
+            if row.descriptor == descriptor.id
+        )
         names = {other.id: other.name for other in material.descriptors.values()}
-        return _probe(material, probe.Probe.from_bytes(model_of(material.engine, model)), [names[id] for id in descriptor.inputs])
-    query = sql.SQL("select array(select id from {})").format(sql.SQL(material.engine.call("store", "trained", descriptor.id)))
+        return _probe(
+            material, probe.Probe.from_bytes(model_of(material.engine, model)), [names[id] for id in descriptor.inputs]
+        )
+    query = sql.SQL("select array(select id from {})").format(
+        sql.SQL(material.engine.call("store", "trained", descriptor.id))
+    )
     trained_on = np.array(material.engine.connection.execute(query).fetchall()[0][0], np.int64)
     return _on_those_left_out(lambda ids: material.vectors(name, ids), trained_on)
 
@@ -92,7 +100,9 @@ def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, ke
 
 
 def train_probe(material: Material, cases: Cases, recipe: dict[str, Any]) -> Candidate:
-    fitted, settings = probe.fit(cases, {name: material.vectors(name, cases.ids) for name in recipe["inputs"]}, recipe.get("seed", 0))
+    fitted, settings = probe.fit(
+        cases, {name: material.vectors(name, cases.ids) for name in recipe["inputs"]}, recipe.get("seed", 0)
+    )
     inputs, tensors = list(settings.shares), fitted.to_bytes()
     dimensions = fitted.describe([material.vectors(name, cases.ids[:1]) for name in inputs]).shape[1]
     model = Model(recipe, inputs, _parameters("probe", dimensions, tensors), tensors, cases.ids)
@@ -107,7 +117,11 @@ def _probe(material: Material, fitted: probe.Probe, inputs: list[str], model: Mo
     def given(ids: Ids) -> list[Floats]:
         return [material.vectors(name, ids) for name in inputs]
 
-    return Candidate(lambda ids: fitted.describe(given(ids)), lambda cases, seed: probe.trials(fitted, cases, given(cases.ids), seed), model)
+    return Candidate(
+        lambda ids: fitted.describe(given(ids)),
+        lambda cases, seed: probe.trials(fitted, cases, given(cases.ids), seed),
+        model,
+    )
 
 
 def _on_those_left_out(vectors: Callable[[Ids], Floats], trained_on: Ids, model: Model | None = None) -> Candidate:
@@ -120,25 +134,38 @@ def _on_those_left_out(vectors: Callable[[Ids], Floats], trained_on: Ids, model:
     return Candidate(vectors, trials, model)
 
 
-def _train_margin(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report) -> Candidate:
+def _train_margin(
+    material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report
+) -> Candidate:
     from extractor_worker.extractors.torch_networks import Backbone
     from extractor_worker.learning import margin
 
     if material.facts["image"] is None:
         raise JobFailed("margin training needs images")
     options: dict[str, Any] = MARGIN_DEFAULTS | recipe
-    settings = margin.Settings(**{name: options[name] for name in margin.Settings.__dataclass_fields__ if name in options})
+    settings = margin.Settings(
+        **{name: options[name] for name in margin.Settings.__dataclass_fields__ if name in options}
+    )
     patients = np.random.default_rng(settings.seed).permutation(np.unique(cases.patients))
     taught = cases.take(np.isin(cases.patients, patients[round(len(patients) * options["holdout"]) :]))
     reading, square = within(report, 0, 0.02), (SIDE, SIDE, 3)
-    stages = [margin.Stage("whole images", material.pictures(taught.ids, Square(SIDE), (1, *square), reading), taught.labels, options["epochs"])]
+    stages = [
+        margin.Stage(
+            "whole images",
+            material.pictures(taught.ids, Square(SIDE), (1, *square), reading),
+            taught.labels,
+            options["epochs"],
+        )
+    ]
     if options["patch_epochs"]:
         if "patches" in options:
             patches, labelled = _patches_of(material, taught, options["patches"], settings.seed)
             pictures = patches.pictures(labelled.ids, Square(SIDE), (1, *square), reading)
         else:
             labelled = taught
-            pictures = material.pictures(taught.ids, Crops(SIDE, CROPS_AN_IMAGE, settings.seed), (CROPS_AN_IMAGE, *square), reading)
+            pictures = material.pictures(
+                taught.ids, Crops(SIDE, CROPS_AN_IMAGE, settings.seed), (CROPS_AN_IMAGE, *square), reading
+            )
         stages.insert(0, margin.Stage("patches", pictures, labelled.labels, options["patch_epochs"]))
 
     engine = material.engine
@@ -166,7 +193,9 @@ def _patches_of(material: Material, taught: Cases, collection: int, seed: int) -
     """The other collection's labelled patches, less those of this one's patients that training must not see."""
     patches = Material(material.engine, collection)
     if None in (patches.facts["patient"], material.facts["patient"], patches.facts["image"]):
-        raise JobFailed("both collections need images and a patient column, so that no left-out patient's patch is trained on")
+        raise JobFailed(
+            "both collections need images and a patient column, so that no left-out patient's patch is trained on"
+        )
     own, seen = material.rows(seed, 2**31 - 1, labelled=False), set(taught.ids.tolist())
     barred = {row.patient for row in own} - {row.patient for row in own if row.id in seen} | {None}
     rows = [row for row in patches.rows(seed, 100_000) if row.patient not in barred]

@@ -3,9 +3,9 @@
 import csv
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -47,12 +47,22 @@ def print_rows(rows: Sequence[Mapping[str, Any]], output_format: str, columns: S
     if output_format == "json":
         click.echo(json.dumps(rows, indent=2, default=str))
     elif output_format == "csv":
-        writer = csv.writer(sys.stdout)
-        writer.writerows([_csv_cell(value) for value in line] for line in [columns, *(r.values() for r in rows)])
+        write_csv(sys.stdout, [columns, *(row.values() for row in rows)])
     elif rows:
         _print_table(rows, columns)
     else:
         click.echo("(no rows)")
+
+
+def print_report(report: Mapping[str, Any], output_format: str) -> None:
+    if output_format == "json":
+        click.echo(json.dumps(report, indent=2))
+    else:
+        print_rows([{"name": name, "value": value} for name, value in report.items()], output_format)
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    csv.writer(file).writerows([_csv_cell(value) for value in row] for row in rows)
 
 
 def _csv_cell(value: Any) -> Any:
@@ -80,7 +90,7 @@ def _print_table(rows: Sequence[Mapping[str, Any]], columns: list[str]) -> None:
 
     lines = [[printable(_table_cell(value)) for value in line] for line in [columns, *(r.values() for r in rows)]]
     widths = [max(cell_len(line[n]) for line in lines) for n in range(len(columns))]
-    numeric = [any(type(row[column]) in (int, float) for row in rows) for column in columns]
+    numeric = [all(row[column] is None or type(row[column]) in (int, float) for row in rows) for column in columns]
     for line in [lines[0], ["-" * width for width in widths], *lines[1:]]:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True))

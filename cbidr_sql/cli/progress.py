@@ -3,13 +3,15 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import psycopg
 from rich import progress
 from rich.console import Console
 
+from cbidr_sql.cli import printable
 from cbidr_sql.client import Client
 from cbidr_sql.errors import CbidrError
 
@@ -62,6 +64,30 @@ def watching_backlog(client: Client, name: str | None = None) -> Iterator[None]:
     finally:
         finished.set()
         watcher.join()
+
+
+def run_job(client: Client, name: str, kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Submit a job, show its progress, and return its result. Ctrl-C cancels it."""
+    client.ensure_worker()
+    job = client.submit(name, kind, options)
+    query = """
+        select finished is not null, progress, coalesce('waiting: ' || message, stage, 'queued')
+        from cbidr.jobs where id = %s"""
+    told = None
+    try:
+        with progress_bar() as bar:
+            task = bar.add_task("", total=100)
+            while not (state := client.connection.execute(query, [job]).fetchall()[0])[0]:
+                _, share, stage = state
+                bar.update(task, completed=100 * share, description=printable(stage))
+                if bar.disable and stage.startswith("waiting: ") and stage != told:
+                    print(printable(told := stage), file=sys.stderr)
+                client.ensure_worker()
+                time.sleep(0.2)
+    except KeyboardInterrupt:
+        client.cancel(name, job)
+        raise
+    return client.result(name, job)
 
 
 def wait_for_descriptors(client: Client, name: str) -> None:

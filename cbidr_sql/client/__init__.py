@@ -152,7 +152,7 @@ class Client:
         """Wait for a job, and for the calibration that may follow it."""
         self.wait(collection, job)
         self.wait(collection)
-        query = "select coalesce((select summary from cbidr.evaluations where id = j.id), result) from cbidr.jobs j where id = %s"
+        query = "select coalesce(summary, result) from cbidr.jobs left join cbidr.evaluations using (id) where id = %s"
         return dict(psycopg.Cursor(self.connection, row_factory=scalar_row).execute(query, [job]).fetchall()[0] or {})
 
     def cancel(self, collection: str, job: int) -> None:

@@ -30,7 +30,7 @@ class Crops:
 
     def __call__(self, picture: Picture) -> Display:
         image = Image.fromarray(picture.display)
-        random = np.random.default_rng([self.seed, zlib.crc32(np.ascontiguousarray(picture.display))])
+        random = np.random.default_rng([self.seed, zlib.crc32(picture.display.tobytes())])
         patches = []
         for _ in range(self.count):
             width, height = random.uniform(0.25, 0.5) * np.array(image.size)

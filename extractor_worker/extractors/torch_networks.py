@@ -42,7 +42,7 @@ class Backbone(torch.nn.Module):
         return features
 
     def _from_layers(self, pixels: torch.Tensor) -> torch.Tensor:
-        """A transformer's class token, with patch means and maxima from three depths: a small lesion survives a maximum."""
+        """The class token, with patch means and maxima from three depths: a small lesion survives a maximum."""
         (middle, _), (late, _), (last, prefix) = self.network.forward_intermediates(
             pixels, indices=[5, 8, 11], norm=True, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
         )

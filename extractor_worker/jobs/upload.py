@@ -16,7 +16,9 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
     if row is None:
         raise JobGone
     done: dict[int, list[Result]] = {}
-    for descriptor, results in describe({job.id: ready}, ready, lambda _: Source(*row), decoder, lambda d, _: done.get(d, [])):
+    for descriptor, results in describe(
+        {job.id: ready}, ready, lambda _: Source(*row), decoder, lambda d, _: done.get(d, [])
+    ):
         done[descriptor] = results
         for result in results:
             if result.vector is None:

@@ -47,7 +47,9 @@ def learn(cases: Cases, seed: int) -> list[float] | None:
         value, slope = loss(rates)
         return value + float(((rates - equal) ** 2).sum()) / 8, slope + (rates - equal) / 4
 
-    best = minimize(held_near_equal, equal, jac=True, method="L-BFGS-B", bounds=[(0, 30)] * count, options={"maxiter": 40}).x
+    best = minimize(
+        held_near_equal, equal, jac=True, method="L-BFGS-B", bounds=[(0, 30)] * count, options={"maxiter": 40}
+    ).x
     if loss(equal)[0] - loss(best)[0] <= count or not best.any():
         return None
     weights: list[float] = np.round(best / best.mean(), 2).tolist()

@@ -35,7 +35,9 @@ def fit(cases: Cases, trials: Sequence[Trial], attribute_weights: Sequence[float
 
     def votes(costs: list[Floats], rates: Sequence[float], unit: float) -> dict[float, Floats]:
         return {
-            rate: np.vstack([vote(c, cases.labels[t.references], classes, rate) for c, t in zip(costs, trials, strict=True)])[offered]
+            rate: np.vstack(
+                [vote(c, cases.labels[t.references], classes, rate) for c, t in zip(costs, trials, strict=True)]
+            )[offered]
             for rate in np.divide(rates, unit or 1).tolist()
         }
 

@@ -44,7 +44,9 @@ class Cases:
 
     def take(self, rows: Rows | NDArray[np.bool_]) -> Self:
         attributes = [replace(attribute, codes=attribute.codes[rows]) for attribute in self.attributes]
-        return replace(self, ids=self.ids[rows], labels=self.labels[rows], patients=self.patients[rows], attributes=attributes)
+        return replace(
+            self, ids=self.ids[rows], labels=self.labels[rows], patients=self.patients[rows], attributes=attributes
+        )
 
     def one_hot(self, rows: Rows) -> Floats:
         marks: Floats = (self.labels[rows, None] == np.arange(len(self.classes))).astype(np.float32)

@@ -60,7 +60,9 @@ class Probe:
         # The ridge's own term, which only a training image has, takes it the rest of the way to its label.
         weights = np.exp(-self.width * squares) + self.ridge * same / np.maximum(same.sum(axis=1, keepdims=True), 1)
         sizes = [projection.shape[1] for projection in self.projections]
-        looks = np.concatenate([start + np.arange(min(size, LOOKS)) for start, size in zip(np.cumsum([0, *sizes]), sizes, strict=False)])
+        looks = np.concatenate(
+            [start + np.arange(min(size, LOOKS)) for start, size in zip(np.cumsum([0, *sizes]), sizes, strict=False)]
+        )
         scale = np.sqrt(LOOKS_SHARE / max(2 * float(self.support[:, looks].var(axis=0).sum()), 1e-30))
         return np.hstack([self.prior + weights @ self.coefficients, scale * features[:, looks]]).astype(np.float32)
 
@@ -87,7 +89,9 @@ class Probe:
 def fit(cases: Cases, inputs: Mapping[str, Floats], seed: int) -> tuple[Probe, Settings]:
     """The probe takes the inputs that `settings.shares` names, in that order."""
     bases = {name: _basis(vectors, seed) for name, vectors in inputs.items()}
-    rows = np.sort(np.argsort(np.random.default_rng(seed).permutation(cases.patients.max() + 1)[cases.patients])[:CHOOSING_ROWS])
+    rows = np.sort(
+        np.argsort(np.random.default_rng(seed).permutation(cases.patients.max() + 1)[cases.patients])[:CHOOSING_ROWS]
+    )
     squares = {
         name: euclidean_distances(inputs[name][rows] @ projection - offset, squared=True)
         for name, (projection, offset) in bases.items()

@@ -24,7 +24,9 @@ class Choice:
     after: float
 
 
-def precisions(cases: Cases, trials: Sequence[Trial], attribute_weights: Sequence[float], image_weights: Sequence[float]) -> dict[float, Floats]:
+def precisions(
+    cases: Cases, trials: Sequence[Trial], attribute_weights: Sequence[float], image_weights: Sequence[float]
+) -> dict[float, Floats]:
     """For each image weight, each case's precision at 10 as a query; NaN where it was none."""
     found = {weight: np.full(len(cases), np.nan) for weight in image_weights}
     for trial in trials:
@@ -32,7 +34,9 @@ def precisions(cases: Cases, trials: Sequence[Trial], attribute_weights: Sequenc
         k = min(K, len(trial.references))
         for weight, values in found.items():
             top = np.argpartition(-closeness(trial.distances, clinical, weight), k - 1, axis=1)[:, :k]
-            values[trial.queries] = (cases.labels[trial.references][top] == cases.labels[trial.queries, None]).mean(axis=1)
+            values[trial.queries] = (cases.labels[trial.references][top] == cases.labels[trial.queries, None]).mean(
+                axis=1
+            )
     return dict(found)
 
 

@@ -35,7 +35,7 @@ begin
 
     if job = 'train' and not options ? 'method' then
         raise invalid_parameter_value using message = 'train needs the option "method"', hint = 'Give probe or margin.';
-    elsif job = 'train' and (called in ('', 'id', 'auto', 'tuned') or octet_length(called) > 63
+    elsif job = 'train' and (called in ('', 'id', 'auto', 'tune', 'tuned') or octet_length(called) > 63
             or exists (select from extractors e where e.name = called)
             or exists (select from descriptors d where d.collection = c.id and d.name = called and d.recipe is null)) then
         raise invalid_parameter_value using

@@ -18,7 +18,7 @@ select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
            as descriptors,
        c.settings->>'descriptor' as descriptor, c.settings->>'distance' as distance,
        cbidr_engine.numbers(c.settings->'weights') as weights,
-       stored.tuned <> '{}' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
+       stored.tuned ? 'descriptor' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
 from cbidr_engine.collections stored, cbidr_engine.inspect(stored) c
 where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
 comment on view cbidr.collections is 'Each collection''s columns, coding, descriptors and settings.';

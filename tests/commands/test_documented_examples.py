@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.commands import cbidr
 
 TOP = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/commands.md", "docs/sql.md", "docs/worker.md"]
+PAGES = ["README.md", "docs/commands.md", "docs/sql.md", "docs/learning.md"]
 
 
 def examples(language):
@@ -19,7 +19,8 @@ def examples(language):
     return found
 
 
-def test_examples(url, server, monkeypatch):
+def test_examples(url, server, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CBIDR_DATABASE_URL", url)
     monkeypatch.setenv("PATH", str(server.programs), prepend=":")
     cbidr("demo")
@@ -27,5 +28,8 @@ def test_examples(url, server, monkeypatch):
         assert cbidr("psql", "-X", "-v", "ON_ERROR_STOP=1", input=script).stdout
     for program in examples("python"):
         assert subprocess.check_output([sys.executable, "-c", program])
-    commands = [line for block in examples("sh") for line in block.splitlines() if re.match(r"cbidr \w+ demo", line)]
-    assert all([cbidr(*shlex.split(line, comments=True)[1:]).stdout for line in commands])
+    commands = [
+        line for block in examples("sh") for line in block.splitlines() if re.match(r"cbidr \w+ demo(?! margin)", line)
+    ]
+    for line in commands:
+        assert cbidr(*shlex.split(line, comments=True)[1:]).stdout

@@ -89,7 +89,7 @@ def test_the_catalogue_is_in_order(db, world):
     assert names("prosecdef and proconfig[1] !~ '^search_path=pg_catalog, (cbidr_engine, )?pg_temp$'") == []
     assert names("prosecdef and proconfig is null") == []
     assert names("pronamespace = 'cbidr'::regnamespace and obj_description(oid, 'pg_proc') is null") == []
-    assert names("proname in ('search', 'knn') and (provolatile <> 's' or prosecdef)") == []
+    assert names("proname in ('search', 'knn', 'diagnose') and (provolatile <> 's' or prosecdef)") == []
 
 
 @pytest.mark.parametrize("role", ["doctor", "rival"])
@@ -227,3 +227,57 @@ def test_an_upload_is_private_to_its_role(db, client):
         assert readable_rows(db) == {}
         with refused("P0002", str(upload)):
             client.search("cases", like_upload=upload)
+
+
+def test_a_policy_that_depends_on_the_session_is_not_run_by_parallel_workers(db, robot, world):
+    drain(robot)
+    db.execute(
+        "grant select on cases to doctor; alter table cases enable row level security;"
+        f"create policy mine on cases using (pg_backend_pid() = {db.info.backend_pid});"
+        "set parallel_setup_cost = 0; set parallel_tuple_cost = 0; set min_parallel_table_scan_size = 0;"
+        "set parallel_leader_participation = off"
+    )
+    everything = one(db, "select count(*) from cbidr.cases_descriptors")
+    with acting_as(db, "doctor"):
+        assert len(world.client.knn("cases", like_vector=world.vector(), k=10_000)) == everything
+
+
+def test_a_row_that_becomes_visible_does_not_show_its_former_vector(db, robot, world):
+    drain(robot)
+    db.execute("grant select on cases to doctor; alter table cases enable row level security")
+    db.execute("create policy published on cases using (note = 'published')")
+    id = one(db, "select min(id) from cbidr.cases_descriptors")
+    db.execute("update cases set v = %s, note = 'published' where id = %s", [str(world.vector()), id])
+    with acting_as(db, "doctor"):
+        assert db.execute("select id from cbidr_store.vectors_1").fetchall() == []
+
+
+def test_what_is_learned_shows_only_to_those_who_see_everything(db, robot, world):
+    db.execute("grant select on cases to rival; grant select (id, v, patient, age) on cases to doctor")
+    with acting_as(db, "boss"):
+        world.client.attach("cases", label="stage", clinical=["age"])
+        world.client.submit("cases", "train", {"method": "probe"})
+    with acting_as(db, "rival"):
+        with refused("42501", "tune"):
+            world.client.submit("cases", "tune")
+        world.client.submit("cases", "evaluate", {"folds": 2, "descriptors": ["v"]})
+    drain(robot)
+    query = {"like_vector": world.vector()}
+    with acting_as(db, "rival"):
+        assert len(world.client.evaluations()) == 1
+        assert world.client.diagnose("cases", **query)[0].calibrated
+    with acting_as(db, "doctor"):  # who may not read the label
+        for prying in (
+            lambda: world.client.diagnose("cases", **query),
+            lambda: world.client.knn("cases", like_id=1, descriptor="probe"),
+        ):
+            with refused("42501", "permission denied"):
+                prying()
+        assert not readable_rows(db).keys() & {"evaluations", "evaluation_queries", "trained", "checkpoints"}
+        assert one(db, "select count(*) from cbidr_store.vectors_2") == 0
+    db.execute("alter table cases enable row level security; create policy young on cases using (age < 50)")
+    with acting_as(db, "rival"):
+        assert world.client.evaluations() == []
+        assert not world.client.diagnose("cases", **query)[0].calibrated
+        with refused("42501", "evaluate"):
+            world.client.submit("cases", "evaluate")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.engine import drain
+from tests.support.engine import drain, refused
 
 
 def edges(client, name="age"):
@@ -57,3 +57,20 @@ def test_a_table_of_clinical_data_alone_needs_no_worker(client, fill):
     fill([10, 20, 30])
     client.attach("cases", clinical=["age"])
     assert [(row.id, row.score) for row in client.search("cases", like_id=3)] == [(2, 1), (1, 0)]
+
+
+def test_a_number_outside_float8_is_in_an_outer_bin(db, url, client, fill):
+    client.attach("cases", embedding="v", clinical=["age"])
+    fill(["1e400", "-1e400", "1e-400", "1", "2"])
+    drain(url)
+    found = client.search("cases", clinical={"age": 0})
+    assert {row.id: row.clinical_distance for row in found} == {1: 1, 2: 0, 3: 0, 4: 0.5, 5: 1}
+
+
+def test_members_of_a_set_compare_as_values(db, client):
+    db.execute("create table cases (id int primary key, doses numeric[]); insert into cases values (1, '{1.0,2.50}')")
+    client.attach("cases", clinical=["doses"])
+    found = client.search("cases", clinical={"doses": [2.5, 1]}, filter={"doses": {"contains": [1]}})
+    assert found[0].terms == {"doses": 0}
+    with refused("22P02", "abc"):
+        client.search("cases", clinical={"doses": ["abc"]})

@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from cbidr_sql.client import Client
 from tests.support.engine import build_index, drain, one, refused
 
 
@@ -167,3 +168,48 @@ def test_odd_identifiers(db, url, client):
         assert [(row.id, row.terms) for row in found] == [(id, {names[2]: 0, names[3]: 0}) for id in (7, 6)]
         build_index(url)
     assert one(db, f"select count(*) from {client.collections()[0]['descriptor_view']}") == 98
+
+
+def test_an_older_snapshot_survives_attaching_again(db, url, client, cases):
+    db.execute("update cases set sex = 'm' where id > 95")
+    with psycopg.connect(url) as reader:
+        reader.execute("set transaction isolation level repeatable read; select 1")
+        client.attach("cases", clinical=["sex"])
+        assert nearest(Client(reader)) == [1, 2, 3]
+
+
+def test_naming_a_label_keeps_the_index_and_a_lost_trigger_keeps_the_roles(db, url, client, cases):
+    indexed = client.status()[0]["indexed"]
+    client.attach("cases", label="note")
+    assert client.status()[0]["indexed"] == indexed
+    client.attach("cases", patient="sex")
+    db.execute("alter table cases drop column note cascade")
+    client.attach("cases")
+    kept = client.collections()[0]
+    assert [kept[role] for role in ("embedding", "clinical", "patient", "label")] == [
+        "v",
+        ["sex", "grade"],
+        "sex",
+        None,
+    ]
+
+
+def test_a_generated_column_that_gets_a_new_expression(db, url, client):
+    if db.info.server_version < 170000:
+        pytest.skip("SET EXPRESSION came with PostgreSQL 17")
+    db.execute("create table cases (id int primary key, v vector(1) generated always as (array[id]) stored)")
+    db.execute("insert into cases select generate_series(1, 5)")
+    client.attach("cases", embedding="v")
+    drain(url)
+    db.execute("alter table cases alter v set expression as (array[9 - id])")
+    with refused("55000", "generated column"):
+        nearest(client)
+    client.attach("cases")
+    drain(url)
+    assert nearest(client) == [5, 4, 3]
+
+
+def test_a_table_made_anew_gets_its_view_back(db, url, client, cases):
+    db.execute("drop table cases; create table cases (id int primary key, v vector(1))")
+    client.attach("cases", embedding="v")
+    assert db.execute("table cbidr.cases_descriptors").fetchall() == []

@@ -37,7 +37,11 @@ def eager(name, data):
 
 
 def test_every_network_equals_eager_pytorch_and_one_decode_serves_all(db, url, client, monkeypatch):
-    networks = dict(db.execute("select name, options->>'weights' from cbidr_engine.extractors where not options ? 'layers'").fetchall())
+    networks = dict(
+        db.execute(
+            "select name, options->>'weights' from cbidr_engine.extractors where not options ? 'layers'"
+        ).fetchall()
+    )
     assert networks.keys() == {"mobilenetv2", "densenet121", "resnet50", "efficientnet_b0", "dinov2_small"}
     decodes, prepare = [], Decoder.prepare
     monkeypatch.setattr(Decoder, "prepare", lambda *arguments: decodes.append(1) or prepare(*arguments))
@@ -54,7 +58,11 @@ def test_every_network_equals_eager_pytorch_and_one_decode_serves_all(db, url, c
 def test_the_pytorch_runner_that_a_gpu_uses(device):
     if device == "cuda" and not torch_networks.has_gpu():
         pytest.skip("there is no GPU")
-    network = Network(torch_networks.runner(torch_networks.Backbone(MOBILENET, str(weights.find(MOBILENET)), 224), device), "", Square(224))
+    network = Network(
+        torch_networks.runner(torch_networks.Backbone(MOBILENET, str(weights.find(MOBILENET)), 224), device),
+        "",
+        Square(224),
+    )
     square = np.array(Image.open(io.BytesIO(png(1))).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC))
     np.testing.assert_allclose(network.describe([square, square])[1], eager(MOBILENET, png(1)), atol=1e-5)
 

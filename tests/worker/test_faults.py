@@ -150,3 +150,16 @@ def test_a_decoder_that_crashes_or_hangs_takes_no_other_image(step, cause):
         assert decoder.prepare(Source(png(1)), [Square(8)])[0].shape == (8, 8, 3)
     finally:
         decoder.close()
+
+
+def test_a_locked_table_holds_up_no_other_collection(db, url, client, start_worker):
+    fill(db, client, 1000)
+    db.execute("create table other (id int primary key, v vector(1))")
+    client.attach("other", embedding="v")
+    start_worker()
+    until(lambda: described(db))
+    with psycopg.connect(url) as locker:
+        locker.execute("alter table cases add column note text")
+        db.execute("insert into other values (1, '[1]')")
+        client.wait("other", timeout=20)
+        assert [row.id for row in client.knn("other", like_vector=[0])] == [1]

@@ -1,0 +1,27 @@
+"""`cbidr tune`."""
+
+from typing import Any
+
+import click
+
+from cbidr_sql.cli.common import format_option, print_report, with_client
+from cbidr_sql.cli.names import table_name
+from cbidr_sql.cli.progress import run_job
+from cbidr_sql.client import Client
+
+
+@click.command("tune")
+@click.argument("name")
+@click.option("--add/--no-add", default=None, help="Whether to compute and try more pretrained descriptors.")
+@click.option("--seed", type=int)
+@click.option("--undo", is_flag=True, help="Go back to the untuned settings, and drop what tune added.")
+@format_option
+@with_client
+def command(client: Client, name: str, output_format: str, **options: Any) -> None:
+    """Choose the descriptor and the weights of collection NAME from its labels."""
+    result = run_job(client, table_name(client, name), "tune", options)
+    print_report(result, output_format)
+    if output_format == "table" and not options["undo"]:
+        if not result["gain"]:
+            click.echo("Nothing was clearly better, so the plain settings stay.")
+        click.echo("The gain is tune's own estimate; `cbidr evaluate` measures it. `cbidr tune --undo` goes back.")
