@@ -144,5 +144,5 @@ def test_margin_training_is_seeded_resumable_and_parts_the_labels(monkeypatch):
     assert not torch.equal(whole["conv_head.weight"], train(seed=1)[0]["conv_head.weight"])
     with torch.inference_mode():
         features = torch.nn.functional.normalize(backbone(torch.from_numpy(pictures[:, 0])))
-    distances, alike = torch.cdist(features, features).numpy(), labels[:, None] == labels
-    assert distances[alike].mean() < 0.8 * distances[~alike].mean()
+    nearest = torch.cdist(features, features).fill_diagonal_(9).argmin(dim=1).numpy()
+    assert (labels[nearest] == labels).all()  # the pictures are noise, so only training can have done this
