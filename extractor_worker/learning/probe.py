@@ -20,8 +20,9 @@ from extractor_worker.learning.scoring import INNER_FOLDS, Trial, inner_splits, 
 COMPONENTS = 384  # kept of each input
 LOOKS = 24  # of those, in the descriptor
 LOOKS_SHARE = 0.25  # their mean squared distance; that between two labels is 2
-WIDTHS = (0.5, 1.0, 2.0, 4.0)  # the kernel is exp(-width * squared distance), where that has mean 1
+WIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)  # the kernel is exp(-width * squared distance), where that has mean 1
 RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)
+SOFTNESS = 0.1
 CHOOSING_ROWS = 2500
 SAME_IMAGE = 1e-6  # a squared distance
 
@@ -64,7 +65,9 @@ class Probe:
             [start + np.arange(min(size, LOOKS)) for start, size in zip(np.cumsum([0, *sizes]), sizes, strict=False)]
         )
         scale = np.sqrt(LOOKS_SHARE / max(2 * float(self.support[:, looks].var(axis=0).sum()), 1e-30))
-        return np.hstack([self.prior + weights @ self.coefficients, scale * features[:, looks]]).astype(np.float32)
+        return np.hstack([_logarithmic(self.prior + weights @ self.coefficients), scale * features[:, looks]]).astype(
+            np.float32
+        )
 
     def describe(self, inputs: Sequence[Floats]) -> Floats:
         starts = range(0, len(inputs[0]), 1000)
@@ -112,6 +115,18 @@ def trials(probe: Probe, cases: Cases, inputs: Sequence[Floats], seed: int) -> l
         inner = probe.trained(features[kept], cases.one_hot(kept))
         made.append(trial((kept, held_out), *(inner.describe_features(features[rows]) for rows in (kept, held_out))))
     return made
+
+
+def _logarithmic(estimates: Floats) -> Floats:
+    """The regression estimates probabilities, and a vote needs their logarithms. 0 and 1 stay where they are."""
+
+    def softened_log(values: Floats) -> Floats:  # an estimate can be negative
+        logs: Floats = np.log(np.logaddexp(0, values / SOFTNESS))
+        return logs
+
+    zero, one = softened_log(np.array([0.0, 1.0]))
+    scaled: Floats = (softened_log(estimates) - zero) / (one - zero)
+    return scaled
 
 
 def _basis(vectors: Floats, seed: int) -> tuple[Floats, Floats]:
