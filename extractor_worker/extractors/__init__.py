@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from cbidr_sql.images.picture import Picture
 
+MAX_LOADED = 24  # each training makes a new one
 RETRY_SECONDS = 10  # so that a queue of jobs does not try one download each
 
 
@@ -64,4 +65,7 @@ def load(module: str, options: dict[str, Any], model: Callable[[], bytes] | None
             except Unavailable as error:
                 _missing[key] = (time.monotonic() + RETRY_SECONDS, str(error))
                 raise
-        return _loaded[key]
+        extractor = _loaded[key] = _loaded.pop(key)  # the most recently used come last
+        for stale in list(_loaded)[:-MAX_LOADED]:
+            _loaded.pop(stale, None)
+        return extractor

@@ -49,7 +49,9 @@ def make(options: dict[str, Any], model: bytes | None) -> Network:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()[:24]
         fingerprint = f"square{side}{'-layers' * layers}-{PREPARATION}-{digest}"
         shape = {"name": options["weights"], "weights": str(file), "side": side, "layers": layers}
-        return Network(_on_gpu(shape) or _on_cpu(shape, fingerprint), fingerprint, Square(side))
+        # A network trained on patients is left on no disk but the database's.
+        export = (Path(folder) if model else cache()) / f"{options['weights']}-{fingerprint}.onnx"
+        return Network(_on_gpu(shape) or _on_cpu(shape, export), fingerprint, Square(side))
 
 
 def _on_gpu(shape: dict[str, Any]) -> Features | None:
@@ -60,19 +62,18 @@ def _on_gpu(shape: dict[str, Any]) -> Features | None:
     return torch_networks.runner(torch_networks.Backbone(**shape), "cuda") if torch_networks.has_gpu() else None
 
 
-def _on_cpu(shape: dict[str, Any], fingerprint: str) -> Features:
+def _on_cpu(shape: dict[str, Any], target: Path) -> Features:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1  # an image for each core beats all cores for each image
-    session = onnxruntime.InferenceSession(_exported(shape, fingerprint), settings, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(_exported(shape, target), settings, ["CPUExecutionProvider"])
     return lambda images: np.vstack([session.run(None, {"images": image[None]})[0] for image in images])
 
 
-def _exported(shape: dict[str, Any], fingerprint: str) -> Path:
+def _exported(shape: dict[str, Any], target: Path) -> Path:
     """Exported once, in a process of its own, which takes torch's memory with it."""
-    target = cache() / f"{shape['name']}-{fingerprint}.onnx"
-    cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             module = "extractor_worker.extractors.torch_networks"

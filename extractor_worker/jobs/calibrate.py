@@ -18,6 +18,8 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
         material = Material(engine, job.collection)
         factors = [attribute.get("factor", 1) for attribute in material.facts["attributes"]]
         descriptors = material.descriptors
+        if name not in descriptors:  # dropped meanwhile
+            continue
         needed = [name, *(other.name for other in descriptors.values() if other.id in descriptors[name].inputs)]
         try:
             cases = material.described(material.cases(material.rows(seed=0)), needed)

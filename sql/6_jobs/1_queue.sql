@@ -115,4 +115,9 @@ $$;
 
 create or replace function cbidr_engine.has_due_work() returns boolean
 language sql stable set search_path from current
-return exists (select from cbidr_engine.jobs where state = 'running' or (state = 'queued' and not_before <= now()));
+return exists (
+    select from cbidr_engine.jobs j
+    where j.state = 'running' or (j.state = 'queued' and (j.not_before <= now()
+        -- A job that only gave way to another is as good as due, unless something holds the collection up.
+        or not exists (select from cbidr_engine.jobs held
+                       where held.collection = j.collection and held.state = 'queued' and held.message is not null))));

@@ -153,6 +153,7 @@ declare
 begin
     for d in select x.* from descriptors x join collections c on c.id = x.collection
              where c.id = $1 and c.positions ? 'label' and c.scratch_for is null and x.state = 'active' and x.queued
+               and not exists (select from jobs j where j.collection = c.id and j.kind = 'tune' and j.state = 'running')
     loop
         execute format('select (select count(*) from %s) + coalesce((select rows from indexes where descriptor = $1), 0), '
                        'exists (select from %s where descriptor = $1)', store('tail', d.id), store('pending', d.collection))

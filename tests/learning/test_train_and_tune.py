@@ -77,9 +77,7 @@ def images(db, client):
     client.attach("cases", label="dx", patient="patient")
 
 
-def test_margin_training_gives_a_descriptor_that_workers_compute(db, url, client, images, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("HF_HOME", str(weights.find(MOBILENET).parents[4]))
+def test_margin_training_gives_a_descriptor_that_workers_compute(db, url, client, images):
     result = finished(client, url, "train", method="margin", epochs=1, patch_epochs=1, batch_size=8)
     assert (result["trained_on"], result["left_out"], result["dimensions"]) == (15, 3, 1280)
     assert sum(client.diagnose("cases", like_id=id, descriptor="margin")[0].trained_on for id in range(18)) == 15
