@@ -14,6 +14,7 @@ from extractor_worker.jobs import Job, JobFailed, JobGone
 
 LEASE = timedelta(minutes=1)
 LOCK_TIMEOUT = "2s"
+MAX_DEATHS = 5  # of a long job's worker, between two checkpoints; describing is never given up for those
 MAX_ATTEMPTS = 3  # for errors that nothing here expects
 # Connection, rollback, resources, state, operator, system; and missing rights or tables that are being changed.
 PASSING_STATES = ("08", "40", "53", "55", "57", "58", "42501", "42P01")
@@ -72,6 +73,8 @@ class Lane(threading.Thread):
     def _attempt(self, engine: Engine, job: Job) -> None:
         kind = None
         try:
+            if "long" in self.lanes and job.attempts > MAX_DEATHS:
+                raise JobFailed(f"its worker ended {MAX_DEATHS} times before it got on; it may need more memory")
             kind = import_module(f"extractor_worker.jobs.{job.kind}")
             engine.learn_vectors()
             job.finish(engine, result=kind.run(job, engine, self._decoder))

@@ -35,6 +35,7 @@ class Material:
     def __init__(self, engine: Engine, collection: int) -> None:
         self.engine = engine
         self.collection = collection
+        engine.call("lock_upkeep", collection)  # lets an attach that is under way end; a later one is refused
         self.facts: dict[str, Any] = self._one("select to_jsonb(collection_for_worker(%s))")
         self._vectors: dict[str, dict[int, Floats | None]] = {}
 

@@ -77,11 +77,8 @@ def _print(summary: dict[str, Any], output_format: str) -> None:
             [{"": key} | {variant["variant"]: _figure(variant, key) for variant in variants} for key in figures],
             "table",
         )
-        click.echo(
-            "{cases:,} cases, split by {split}, {folds} fold(s); percent, with 95% intervals.".format_map(
-                summary | {"split": printable(summary["split"])}
-            )
-        )
+        extent = "{queries:,} queries among {cases:,} cases, split by {split}, {folds} fold(s)".format_map(summary)
+        click.echo(f"{printable(extent)}; percent, with 95% intervals.")
     for note in summary["notes"]:
         click.echo(f"Note: {printable(note)}", err=output_format != "table")
 

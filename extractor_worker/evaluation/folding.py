@@ -46,7 +46,7 @@ class Evaluation:
             engine.call("apply_tuning", collection, Jsonb(setting | {"descriptor": "v"}))
             factors = setting.get("attribute_weights") or [attribute.weight for attribute in cases.attributes]
             fit = None if cases.shortage() else calibration.fit(cases, candidate.trials(cases, self.seed), factors)
-            engine.call("store_calibration", fold.material.descriptors["v"].id, len(ids), Jsonb(factors), Jsonb(fit))
+            engine.call("store_calibration", fold.material.descriptors["v"].id, Jsonb({"fit": fit, "factors": factors}))
             fold.material.settle(within(report, 0.5, 0.5))
             distance = self.material.facts["untuned"]["distance"]
             known = self.material.descriptors.get(chosen["descriptor"])
@@ -63,6 +63,15 @@ class Evaluation:
         if variant != TUNE and recipe is None:
             return training.frozen(self.material, variant), setting, {"descriptor": variant} | setting
         if shortage := cases.shortage():
+            if variant == TUNE:  # tune would refuse, and the collection would stay as it is
+                plain = next(
+                    name for name in [self.material.facts["untuned"]["descriptor"], *self.inputs] if name in self.inputs
+                )
+                return (
+                    training.frozen(self.material, plain),
+                    setting,
+                    {"descriptor": plain, "too_small": True} | setting,
+                )
             raise JobFailed(f"a fold is too small to learn from: {shortage}")
         if recipe:
             return (

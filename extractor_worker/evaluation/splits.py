@@ -49,8 +49,3 @@ def _given(cases: Cases, sides: Mapping[str, str], column: str) -> list[Split]:
         f'split column "{column}" holds {sorted(distinct)[:5]}; '
         f"it needs train and test, or 2 to {MAX_GIVEN_FOLDS} fold names"
     )
-
-
-def leaking_share(cases: Cases, made: list[Split]) -> float:
-    """Of the queries, those whose patient is also on the training side."""
-    return float(np.concatenate([np.isin(cases.patients[held], cases.patients[kept]) for kept, held in made]).mean())

@@ -13,7 +13,7 @@ NEVER_FAILS = True
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> None:
-    for descriptor, name, rows in engine.rows("due_calibrations", job.collection):
+    for descriptor, name, rows, relabelled in engine.rows("due_calibrations", job.collection):
         job.report(engine, 0, "calibrating")
         material = Material(engine, job.collection)
         factors = [attribute.get("factor", 1) for attribute in material.facts["attributes"]]
@@ -21,9 +21,11 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
         if name not in descriptors:  # dropped meanwhile
             continue
         needed = [name, *(other.name for other in descriptors.values() if other.id in descriptors[name].inputs)]
+        labelled = material.rows(seed=0)
         try:
-            cases = material.described(material.cases(material.rows(seed=0)), needed)
+            cases = material.described(material.cases(labelled), needed)
             fit = calibration.fit(cases, training.stored(material, name).trials(cases, 0), factors)
         except JobFailed:
             fit = None
-        engine.call("store_calibration", descriptor, rows, Jsonb(factors), Jsonb(fit))
+        made_on = {"factors": factors, "rows": rows, "cases": len(labelled), "relabelled": relabelled}
+        engine.call("store_calibration", descriptor, Jsonb({"fit": fit, **made_on}))

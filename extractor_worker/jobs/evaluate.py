@@ -12,10 +12,10 @@ from psycopg.types.json import Jsonb
 from extractor_worker import training
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
-from extractor_worker.evaluation import metrics
+from extractor_worker.evaluation import caveats, metrics
 from extractor_worker.evaluation.folding import SWEEP, TUNE, Evaluation
 from extractor_worker.evaluation.report import render
-from extractor_worker.evaluation.splits import leaking_share, splits
+from extractor_worker.evaluation.splits import splits
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning.cases import Cases, Split
 from extractor_worker.material import Material, Report, reporter, within
@@ -30,29 +30,20 @@ QUERY_COLUMNS = ("fold", "id", "label", "results", "relevant", "nearest_label", 
 def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     material, report, options = Material(engine, job.collection), reporter(job, engine), job.options
     material.settle(within(report, 0, 0.01))
-    variants = _variants(material, options)
-    ks = sorted({10, options.get("k", 10)})
-    inputs = (
-        list(dict.fromkeys(training.frozen_inputs(material) + training.worth_adding(material)))
-        if TUNE in variants
-        else []
-    )
-    rivals = training.rivals(material) if TUNE in variants else []
+    variants, ks = _variants(material, options), sorted({10, options.get("k", 10)})
+    inputs, rivals = [], []
+    if TUNE in variants:
+        inputs = list(dict.fromkeys(training.frozen_inputs(material) + training.worth_adding(material)))
+        rivals = training.rivals(material)
     evaluation = Evaluation(job, material, inputs, rivals, max(CURVE_DEPTH, *ks), options.get("seed", 0))
-    rows, cases, notes = _cases(evaluation, [*inputs, *rivals, *(set(variants) - {TUNE})], within(report, 0.01, 0.2))
+    needed = [*inputs, *rivals, *(variant for variant in variants if variant != TUNE)]
+    rows, cases, notes = _cases(evaluation, needed, within(report, 0.01, 0.2))
 
     made = splits(cases, options)
-    split = f"column {options['split_column']}" if "split_column" in options else "patient"
-    leak: dict[str, Any] = {"queries_with_their_patient_in_training": leaking_share(cases, made)}
+    has_patients = any(row.patient is not None for row in rows)
+    split = "patient" if has_patients and options.get("split") != "random" else "image"
     runs = [(variant, made) for variant in variants]
-    if material.facts["patient"] is None and "split_column" not in options:
-        split = "image"
-        notes.append(
-            "The collection has no patient column, so it was split by image. "
-            "If a patient has several images, the figures are too high."
-        )
-    elif options.get("split") == "random":
-        split = "image"
+    if has_patients and split == "image":  # the same by patient, to show the leak
         runs.append((variants[0], splits(cases, options | {"split": "patient"})))
 
     summaries: list[dict[str, Any]] = []
@@ -66,18 +57,18 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         summaries.append({"variant": variant, "chosen": chosen} | summary)
         queries += [_stored(variant, outcome) for outcome in outcomes if n < len(variants)]
 
-    figures = [*summaries[0]["intervals"], *summaries[0].keys() & {"expected_calibration_error"}]
-    if share_leaking := leak["queries_with_their_patient_in_training"]:
-        notes.append(f"{share_leaking:.0%} of the queries have their own patient on the training side.")
+    headline = summaries[0]
+    figures = [*headline["intervals"], *headline.keys() & {"expected_calibration_error"}]
+    leak = caveats.leaks(cases, made, material.vectors(needed[0], cases.ids))
     if len(runs) > len(variants):
-        leak["by_patient"] = {key: summaries[-1][key] for key in figures}
-        leak["excess"] = {key: summaries[0][key] - summaries[-1][key] for key in figures}
-        notes.append(
-            f"Split by patient, top-1 is {summaries.pop()['top1']:.1%}; by image it is {summaries[0]['top1']:.1%}."
-        )
-    whole = summaries[0] | {
-        "evaluation": job.id, "collection": material.facts["source"], "split": split, "folds": len(made),
-        "seed": evaluation.seed, "cases": len(cases), "patients": len(set(cases.patients.tolist())),
+        by_patient = summaries.pop()
+        leak["by_patient"] = {key: by_patient[key] for key in figures}
+        leak["excess"] = {key: headline[key] - by_patient[key] for key in figures}
+    notes += caveats.notes(rows, made, options, leak, headline)
+    whole = headline | {
+        "evaluation": job.id, "collection": material.facts["source"], "folds": len(made), "seed": evaluation.seed,
+        "split": f"column {options['split_column']}" if "split_column" in options else split,
+        "cases": len(cases), "patients": len(set(cases.patients.tolist())),
         "figures": figures, "leak": leak, "notes": notes, "variants": summaries,
     }  # fmt: skip
     engine.call("store_evaluation", job.id, Jsonb(whole), render(whole), Jsonb(queries))

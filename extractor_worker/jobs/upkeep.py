@@ -36,10 +36,11 @@ def fold(engine: Engine, collection: int) -> int:
         with engine.connection.transaction():
             engine.call("lock_upkeep", collection)
             ids, changes = engine.call("take_changes", collection, CHANGES_AT_ONCE)
-            if ids and "all" not in changes:
+            moved = [id for id, change in zip(ids, changes, strict=True) if change != "label"]  # no index holds labels
+            if moved and "all" not in changes:
                 query = "select descriptor from indexes join descriptors on id = descriptor where collection = %s"
                 for (descriptor,) in engine.connection.execute(query, [collection]).fetchall():
-                    StoredIndex(engine, collection, descriptor).evict(ids)
+                    StoredIndex(engine, collection, descriptor).evict(moved)
             engine.call("apply_changes", collection, ids, changes)
         folded += len(ids)
         if len(ids) < CHANGES_AT_ONCE:

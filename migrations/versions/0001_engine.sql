@@ -31,6 +31,7 @@ create table cbidr_engine.collections (
     source_revision int not null default 1,  -- raised when all descriptors are void
     coding_revision int not null default 1,  -- raised when the attributes' columns or kinds change
     label_revision int not null default 1,  -- raised when another column becomes the label
+    relabelled bigint not null default 0,  -- how many labels have been edited
     changes_until_refit bigint not null default 0
 );
 
@@ -139,6 +140,7 @@ create table cbidr_engine.evaluations (
     id bigint primary key,  -- that of its job
     collection int not null references cbidr_engine.collections on delete cascade,
     made timestamptz not null default now(),
+    label_revision int not null,
     summary jsonb not null,
     report text not null  -- HTML
 );

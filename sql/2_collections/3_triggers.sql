@@ -70,7 +70,7 @@ declare
 begin
     for name in select tgname from pg_trigger where tgrelid = source and tgname in (
         'cbidr_columns', 'cbidr_statement', 'cbidr_truncate', 'cbidr_rows',
-        'cbidr_key', 'cbidr_image', 'cbidr_embedding', 'cbidr_details')
+        'cbidr_key', 'cbidr_image', 'cbidr_embedding', 'cbidr_details', 'cbidr_label')
     loop
         execute format('drop trigger %I on %s', name, source);
     end loop;
@@ -101,7 +101,8 @@ begin
             ('cbidr_key', array[c.key], 'row'),
             ('cbidr_image', array[c.image, c.frame, c.region], 'image'),
             ('cbidr_embedding', array[c.embedding], 'embedding'),
-            ('cbidr_details', clinical || c.patient, 'details')
+            ('cbidr_details', clinical || c.patient, 'details'),
+            ('cbidr_label', array[c.label], 'label')
         ) as updates(name, columns, change)
         where changed_sql(columns) is not null
     loop

@@ -105,6 +105,12 @@ begin
         execute format('drop table %s, %s, %s cascade; drop function %s() cascade',
             store('log', old.id), store('pending', old.id), store('skips', old.id), store('log_change', old.id));
     else
+        if exists (select from jobs j join job_kinds k on k.name = j.kind
+                   where j.collection = new.id and j.state = 'running' and k.lane = 'long') then
+            raise object_in_use using
+                message = format('a job is learning from %s just now', new.source),
+                hint = 'Attach when it has ended; cbidr.jobs shows it, and cbidr.cancel ends it.';
+        end if;
         perform write_log_function(new.id, (watched_columns(new.id, new.source))[1]);
         if new.source_revision <> old.source_revision then
             execute format('insert into %s values (null, ''all'')', store('log', new.id));

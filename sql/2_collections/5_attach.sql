@@ -67,6 +67,19 @@ begin
     end if;
 end $$;
 
+-- What was learned from one label would rank by it, and tell of it, under another.
+create or replace function cbidr_engine.check_label_is_free(old cbidr_engine.collection, label text) returns void
+language plpgsql stable as $$
+begin
+    if old.label is not null and old.label is distinct from label and (
+            exists (select from descriptors where collection = old.id and recipe is not null and state <> 'retired')
+            or exists (select from collections where id = old.id and tuned ? 'descriptor')) then
+        raise dependent_objects_still_exist using
+            message = format('collection %s was tuned or trained on the label "%s"', old.source, old.label),
+            hint = 'First run cbidr tune --undo, and drop its trained descriptors with cbidr.drop_descriptor.';
+    end if;
+end $$;
+
 create or replace function cbidr_engine.let_workers_read(source regclass, columns text[]) returns void
 language plpgsql as $$
 declare
@@ -158,7 +171,7 @@ begin
     c.patient := nullif(coalesce(patient, old.patient), '');
     c.series := nullif(coalesce(series, old.series), '');
     clinical := coalesce(clinical, attribute_names(old.attributes));
-    perform check_columns(c, clinical);
+    perform check_columns(c, clinical), check_label_is_free(old, c.label);
     c.attributes := declare_attributes(collection, clinical, coding, old.attributes);
     perform register(c, old, clinical);
     c := collection_of(collection);

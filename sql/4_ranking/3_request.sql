@@ -136,9 +136,11 @@ begin
     r.k := coalesce(k, 10);
     r.own_id := like_id;
     r.among := among;
-    -- What tune chose goes with its descriptor. A vector of another length was meant for the untuned one.
-    if descriptor <> c.settings->>'descriptor' or (descriptor is null and like_vector is not null
-            and vector_dims(like_vector) <> (descriptor_of(c, c.settings->>'descriptor')).dimensions) then
+    -- The tuned weights go with the tuned descriptor. A bare vector is meant for the untuned one, and so is a
+    -- caller who may not read what was trained on the labels.
+    if c.settings <> c.untuned and c.settings->>'descriptor' <> coalesce(descriptor, case
+            when like_vector is not null or not may_read(c.id, descriptor_roles(descriptor_of(c, c.settings->>'descriptor')), false)
+            then c.untuned->>'descriptor' end) then
         c.settings := c.untuned;
     end if;
     r.weights := scaled_weights(coalesce(weights, numbers(c.settings->'weights')), 2);
@@ -160,9 +162,9 @@ begin
         if not may_read(c.id, descriptor_roles(d), false) then
             raise insufficient_privilege using
                 message = format('permission denied for descriptor "%s" of %s', d.name, source),
-                hint = 'It needs SELECT on the key and on the columns that it is computed from.';
+                hint = 'It needs SELECT on the key and on the columns that it is computed from; a trained one, on the label too.';
         end if;
-        execute format('select coalesce(array_agg(id) filter (where id is not null), ''{}''), '
+        execute format('select coalesce(array_agg(id) filter (where change not in (''all'', ''label'')), ''{}''), '
                        'coalesce(array_agg(id) filter (where change = any($1)), ''{}''), count(*) > count(id) from %s',
                        store('log', c.id))
         into r.changed, r.stale, r.all_stale using voiding_changes(d);

@@ -29,12 +29,15 @@ create or replace function cbidr_engine.was_trained_on(r cbidr_engine.request, l
 language plpgsql stable as $$
 declare
     c collection := r.collection;
-    twins bigint[] := array(select id from unnest(list.ids, list.image) as x(id, image) where image < 1e-3);
+    twins bigint[];
     seen boolean;
 begin
     if (r.descriptor).recipe is null or r.vector is null then
         return false;
+    elsif selects(r) then  -- a twin that is filtered out has still shaped the query's vector
+        list := measure(bare(r));
     end if;
+    twins := array(select id from unnest(list.ids, list.image) as x(id, image) where image < 1e-3);
     execute format('select exists (select from %s where id = any($1)) or %s', store('trained', (r.descriptor).id),
         case when c.patient is null or r.own_id is null or not has_column_privilege(c.source, c.patient, 'select') then 'false'
         else format('exists (select from only %1$s own, only %1$s s, %2$s t where own.%3$I = $2 and s.%4$I = own.%4$I and t.id = s.%3$I)',

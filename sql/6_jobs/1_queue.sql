@@ -71,7 +71,8 @@ $$;
 
 create or replace function cbidr_engine.save_checkpoint(job bigint, name text, state bytea) returns void
 language sql set search_path from current as $$
-    insert into checkpoints values ($1, $2, $3) on conflict on constraint checkpoints_pkey do update set state = excluded.state
+    insert into checkpoints values ($1, $2, $3) on conflict on constraint checkpoints_pkey do update set state = excluded.state;
+    update jobs set attempts = 1 where id = $1;  -- it is getting on
 $$;
 
 create or replace function cbidr_engine.checkpoint(job bigint, name text) returns bytea

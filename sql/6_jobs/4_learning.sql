@@ -17,6 +17,7 @@ declare
     called text := coalesce(options->>'as', options->>'method');
     patches collection;
     sides jsonb;
+    stranger numeric;
 begin
     if (options ? 'relevance' or options->'undo' = 'true') is not true then
         perform label_sql(c), descriptor_of(c, c.settings->>'descriptor');
@@ -33,7 +34,11 @@ begin
             hint = 'It needs all rows and attached columns; train and tune are also for the table''s owner alone.';
     end if;
 
-    if job = 'train' and not options ? 'method' then
+    if (job = 'tune' or options->'tune' = 'true') and options->'undo' is distinct from 'true' and c.settings->>'distance' <> 'euclidean' then
+        raise feature_not_supported using
+            message = format('tune compares by Euclidean distance, and %s is configured for "%s"', c.source, c.settings->>'distance'),
+            hint = format('Run: SELECT cbidr.configure(%L, ''{"distance": null}'');', c.source);
+    elsif job = 'train' and not options ? 'method' then
         raise invalid_parameter_value using message = 'train needs the option "method"', hint = 'Give probe or margin.';
     elsif job = 'train' and (called in ('', 'id', 'auto', 'tune', 'tuned') or octet_length(called) > 63
             or exists (select from extractors e where e.name = called)
@@ -51,6 +56,14 @@ begin
             hint = 'Give [[query id, relevant id], ...].';
     end if;
 
+    if options ? 'relevance' then
+        execute format('select min(x::numeric) from jsonb_path_query($1, ''$[*][*]'') x where not exists (select from only %s s where s.%I = x::numeric::bigint)',
+                       c.source, c.key) into stranger using options->'relevance';
+        if stranger is not null then
+            raise no_data_found using
+                message = format('%s has no row with %s = %s', c.source, c.key, stranger), hint = 'Relevance takes the keys of rows.';
+        end if;
+    end if;
     if options ? 'split_column' then
         execute format('select jsonb_object_agg(%1$I, %2$I::text) from only %3$s where %1$I is not null and %2$I is not null',
                        c.key, column_facts(c.source, options->>'split_column')->>'name', c.source) into sides;
@@ -144,8 +157,9 @@ begin
     delete from models m where m.collection = c.id and m.kind = 'calibration';  -- the labels may have changed
 end $$;
 
--- Those without a calibration for today's attribute weights, or whose rows have doubled since.
-create or replace function cbidr_engine.due_calibrations(collection int) returns table (descriptor int, name text, rows bigint)
+-- Those without a calibration for today's attribute weights, or with twice the rows or many edited labels since.
+create or replace function cbidr_engine.due_calibrations(collection int)
+returns table (descriptor int, name text, rows bigint, relabelled bigint)
 language plpgsql stable as $$
 declare
     d descriptors;
@@ -158,9 +172,12 @@ begin
         execute format('select (select count(*) from %s) + coalesce((select rows from indexes where descriptor = $1), 0), '
                        'exists (select from %s where descriptor = $1)', store('tail', d.id), store('pending', d.collection))
         into rows, arriving using d.id;
+        relabelled := (select c.relabelled from collections c where c.id = $1);
         if rows >= 20 and not arriving and not exists (
                 select from models m where m.descriptor = d.id and m.kind = 'calibration' and m.in_use
-                  and rows < 2 * (m.parameters->>'rows')::bigint and m.parameters->'factors' = factors(collection_by_id($1))) then
+                  and rows < 2 * (m.parameters->>'rows')::bigint
+                  and relabelled - (m.parameters->>'relabelled')::bigint <= (m.parameters->>'cases')::bigint / 5
+                  and m.parameters->'factors' = factors(collection_by_id($1))) then
             descriptor := d.id;
             name := d.name;
             return next;
@@ -168,9 +185,8 @@ begin
     end loop;
 end $$;
 
--- A null fit records that there were too few labels.
-create or replace function cbidr_engine.store_calibration(descriptor int, rows bigint, factors jsonb, fit jsonb) returns void
+-- `parameters` has the "fit", or null for too few labels, and what it was made on: "factors", "rows", "cases", "relabelled".
+create or replace function cbidr_engine.store_calibration(descriptor int, parameters jsonb) returns void
 language sql set search_path from current as $$
-    select use_model(add_model(d.collection, 'calibration', jsonb_build_object('rows', $2, 'factors', $3, 'fit', $4), d.id))
-    from descriptors d where d.id = $1
+    select use_model(add_model(d.collection, 'calibration', $2, d.id)) from descriptors d where d.id = $1
 $$;

@@ -57,7 +57,8 @@ end $$;
 create or replace function cbidr_engine.store_evaluation(job bigint, summary jsonb, report text, queries jsonb) returns void
 language sql set search_path from current as $$
     with stored as (
-        insert into evaluations (id, collection, summary, report) select id, collection, $2, $3 from jobs where id = $1
+        insert into evaluations (id, collection, label_revision, summary, report)
+        select j.id, c.id, c.label_revision, $2, $3 from jobs j join collections c on c.id = j.collection where j.id = $1
         on conflict do nothing returning id)
     insert into evaluation_queries
     select query.* from stored, jsonb_array_elements($4) item,

@@ -13,7 +13,9 @@ begin
         select coalesce(array_agg(id), '{}'), coalesce(array_agg(change), '{}') from taken
         $sql$, store('log', collection))
     into ids, changes using at_most;
-    update collections set changes_until_refit = case when 'all' = any(changes) then 0 else changes_until_refit - cardinality(ids) end
+    update collections
+    set changes_until_refit = case when 'all' = any(changes) then 0 else changes_until_refit - cardinality(ids) end,
+        relabelled = relabelled + cardinality(array_positions(changes, 'label'))
     where id = collection and ids <> '{}';
 end $$;
 

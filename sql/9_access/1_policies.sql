@@ -38,8 +38,11 @@ create policy readers on cbidr_engine.uploads to cbidr_reader
     using (owner = current_user and exists (select from cbidr_engine.collections c where c.id = collection));
 create policy readers on cbidr_engine.upload_vectors for select to cbidr_reader
     using (exists (select from cbidr_engine.uploads u where u.id = upload));
+-- An evaluation of an earlier label tells of a column that is no longer attached.
 create policy readers on cbidr_engine.evaluations for select to cbidr_reader
-    using (cbidr_engine.may_read_all(collection));
+    using (cbidr_engine.may_read_all(collection) and (
+        select c.label_revision = evaluations.label_revision or has_table_privilege(c.source, 'select')
+        from cbidr_engine.collections c where c.id = collection));
 create policy readers on cbidr_engine.evaluation_queries for select to cbidr_reader
     using (evaluation in (select e.id from cbidr_engine.evaluations e));
 

@@ -41,4 +41,4 @@ grant insert, delete, update (in_use) on cbidr_engine.models to cbidr_worker;
 grant insert on cbidr_engine.model_arrays, cbidr_engine.upload_vectors, cbidr_engine.evaluations,
     cbidr_engine.evaluation_queries to cbidr_worker;
 grant update (queued, fingerprint) on cbidr_engine.descriptors to cbidr_worker;
-grant update (changes_until_refit) on cbidr_engine.collections to cbidr_worker;
+grant update (changes_until_refit, relabelled) on cbidr_engine.collections to cbidr_worker;

@@ -17,7 +17,7 @@ def test_shuffled_labels_score_at_chance_although_tune_learned_from_them(db, url
     for variant in summary["variants"]:
         for figure in ("top1", "precision_at_10", "diagnosis_accuracy"):
             assert variant[figure] == pytest.approx(1 / 3, abs=0.09)
-    assert (summary["split"], summary["leak"]) == ("patient", {"queries_with_their_patient_in_training": 0})
+    assert (summary["split"], summary["notes"], sum(summary["leak"].values())) == ("patient", [], 0)
     assert one(db, "select count(*) from cbidr_engine.collections") == 1
     assert one(db, "select count(*) from pg_class where relname ~ '^fold_'") == 0
 
@@ -30,8 +30,9 @@ def test_the_random_split_says_how_much_it_leaks(db, url, client):
     assert summary["leak"]["queries_with_their_patient_in_training"] > 0.7
     assert summary["leak"]["excess"]["top1"] > 0.3
 
-    client.attach("cases", patient="")
+    db.execute("update cases set patient = null; insert into cases (v, dx) select v, dx from cases")
     summary = finished(client, url, "evaluate", folds=2)
+    assert (summary["split"], summary["leak"]["queries_with_their_image_in_training"] > 0.3) == ("image", True)
     assert "split by image" in summary["notes"][0] and "split by image" in client.evaluations()[-1]["report"]
 
 
@@ -70,6 +71,7 @@ def test_from_the_command_line(db, url, client, tmp_path, monkeypatch):
     judged.write_text(f"Query;Result;Relevant\n1;{first[0]};no\n1;{first[1]};2\n")
     summary = cbidr_json("evaluate", "cases", "--split-column", "side", "--relevance", judged)
     assert [summary[key] for key in ("queries", "top1", "top5", "map_at_10")] == [1, 0, 1, 0.5]
+    assert "too few" in summary["notes"][-1]
     judged.write_text("query,result\n1,999\n")
     assert "line 2: '999' names no rows" in error_of("evaluate", "cases", "--relevance", judged)
     assert cbidr("evaluate", "cases", "--seed", 3).stdout == cbidr("evaluate", "cases", "--seed", 3).stdout
@@ -85,6 +87,7 @@ def test_wrong_options(db, url, client):
         ("evaluate", {"split_column": "half"}, "42703", "half"),
         ("evaluate", {"descriptors": ["sift"]}, "42704", "sift"),
         ("evaluate", {"relevance": [[1, "a"]]}, "22023", "relevance"),
+        ("evaluate", {"relevance": [[1, 999]]}, "P0002", "999"),
         ("train", {}, "22023", "method"),
         ("train", {"method": "magic"}, "22023", "magic"),
         ("train", {"method": "probe", "as": "v"}, "22023", '"v"'),
@@ -95,3 +98,9 @@ def test_wrong_options(db, url, client):
     for job in ("evaluate", "tune"):
         with refused("22000", "10 labelled"):
             finished(client, url, job)
+
+
+def test_a_fold_too_small_to_tune_keeps_the_plain_settings(db, url, client):
+    create_labelled(db, 11)
+    summary = finished(client, url, "evaluate", tune=True)
+    assert "too small to tune" in summary["notes"][0]

@@ -68,6 +68,12 @@ def test_diagnose_says_when_it_is_not_calibrated(db, url, world):
     drain(url)
     assert calibrated()
     db.execute("update cases set note = null")
+    drain(url)
+    db.execute("update cases set note = sex")  # labels that come after the images
+    assert not calibrated()
+    drain(url)
+    assert calibrated()
+    db.execute("update cases set note = null")
     assert world.client.diagnose("cases", like_vector=world.vector()) == []
     world.client.attach("cases", label="")
     with refused("55000", "no label"):

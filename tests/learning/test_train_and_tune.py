@@ -29,6 +29,8 @@ def test_tune_chooses_and_can_be_undone(db, url, client):
         best = client.search("cases", **query)[0]
         assert (best.descriptor, best.weights) == ("v", [0.5, 0.5])
 
+    with refused("2BP01", "dx"):
+        client.attach("cases", label="side")
     client.configure("cases", {"weights": [1, 3], "attribute_weights": {"sign": 1}})
     assert client.search("cases", like_id=1)[0].weights == [0.25, 0.75]
     assert client.collections()[0]["coding"]["sign"]["weight"] == 1
@@ -58,6 +60,7 @@ def test_a_probe_follows_its_inputs_and_marks_what_it_was_trained_on(db, url, cl
     db.execute("insert into cases (v) select v from cases where id = 9")
     drain(url)
     assert [trained_on(id) for id in (1, 2, 3, 121)] == [True, True, False, True]
+    assert client.diagnose("cases", like_id=121, descriptor="probe", among=[1, 20])[0].trained_on
     assert not client.diagnose("cases", like_id=1)[0].trained_on
     db.execute("update cases set v = (select v from cases where id = 5) where id = 3")
     with refused("55000", "still waiting"):
@@ -114,6 +117,8 @@ def test_searches_and_uploads_go_on_during_training_and_it_can_be_cancelled(db, 
     job = client.submit("cases", "train", {"method": "margin", "epochs": 1000, "patch_epochs": 0})
     until(lambda: "epoch" in (one(db, "select stage from cbidr.jobs where id = %s", job) or ""))
     assert client.search("cases", like_upload=client.upload("cases", png(4)))[0].id == 4
+    with refused("55006", "learning"):
+        client.attach("cases", clinical=["age"])
     client.cancel("cases", job)
     assert client.train("cases", "probe")["descriptor"] == "probe"
     assert client.collections()[0]["descriptors"] == ["mobilenetv2", "probe"]
@@ -144,3 +149,12 @@ def test_margin_training_is_seeded_resumable_and_parts_the_labels(monkeypatch):
         features = torch.nn.functional.normalize(backbone(torch.from_numpy(pictures[:, 0])))
     nearest = torch.cdist(features, features).fill_diagonal_(9).argmin(dim=1).numpy()
     assert (labels[nearest] == labels).all()  # the pictures are noise, so only training can have done this
+
+
+def test_a_long_job_that_keeps_losing_its_worker_fails(db, url, client):
+    create_labelled(db, 20)
+    job = client.submit("cases", "tune")
+    db.execute("update cbidr_engine.jobs set attempts = 5, state = 'running', worker = 0, lease_until = now()")
+    drain(url)
+    with refused("22000", "more memory"):
+        client.wait("cases", job)

@@ -262,7 +262,12 @@ def test_what_is_learned_shows_only_to_those_who_see_everything(db, robot, world
             world.client.submit("cases", "tune")
         world.client.submit("cases", "evaluate", {"folds": 2, "descriptors": ["v"]})
     drain(robot)
-    query = {"like_vector": world.vector()}
+    db.execute("""select cbidr_engine.apply_tuning(1, '{"descriptor": "probe", "weights": [0.9, 0.1]}')""")
+    drain(robot)
+    query, row = {"like_vector": world.vector()}, one(db, "select min(id) from cbidr.cases_descriptors")
+    for role, descriptor in (("rival", "probe"), ("doctor", "v")):
+        with acting_as(db, role):
+            assert world.client.search("cases", like_id=row)[0].descriptor == descriptor
     with acting_as(db, "rival"):
         assert len(world.client.evaluations()) == 1
         assert world.client.diagnose("cases", **query)[0].calibrated
