@@ -252,6 +252,12 @@ create type cbidr_engine.probe as (
     hidden bigint[]  -- rows in blocks that are not to be read from there
 );
 
+-- Rows that have passed the sieves, the most extreme first, each with its signed sketch distance.
+create type cbidr_engine.sieved as (ids bigint[], profiles int[], reaches float8[]);
+
+-- The clinical profiles that have rows, from the nearest on.
+create type cbidr_engine.profiles as (ids int[], rows int[], distances float8[], spread cbidr_engine.spread);
+
 create type cbidr.match as (
     rank int,
     id bigint,

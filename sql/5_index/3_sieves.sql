@@ -36,15 +36,24 @@ begin
 end $$;
 
 -- The rows at these places whose fine sketch is within reach, the most extreme first.
-create or replace function cbidr_engine.refine(
-    p cbidr_engine.probe, places int[], reach float8, out ids bigint[], out profiles int[], out reaches float8[])
+create or replace function cbidr_engine.refine(p cbidr_engine.probe, places int[], reach float8) returns cbidr_engine.sieved
 language plpgsql stable as $$
+declare
+    passed sieved;
 begin
     execute format($sql$
-        select array_agg(id), array_agg(profile), array_agg(reach) from (
+        select coalesce(array_agg(id), '{}'), array_agg(profile), array_agg(reach) from (
             select * from (select id, profile, $2 * l2_distance(fine, $1) as reach from %s
                            where place = any((select $3)::int[]) and id <> all($5) offset 0) as sketched
             where reach <= $4 order by reach) as sorted
         $sql$, store('slots', p.descriptor))
-    into ids, profiles, reaches using p.fine, p.sign::float8, places, reach, p.hidden;
+    into passed using p.fine, p.sign::float8, places, reach, p.hidden;
+    return passed;
+end $$;
+
+create or replace function cbidr_engine.seeds_from_blocks(p cbidr_engine.probe, blocks int) returns cbidr_engine.sieved
+language plpgsql stable as $$
+begin
+    return refine(p, array(select block * s.block_rows + generate_series(0, s.block_rows - 1)
+                           from unnest(promising_blocks(p, blocks)) block, index_shape() s), 'infinity');
 end $$;

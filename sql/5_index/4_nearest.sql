@@ -7,11 +7,14 @@ begin
     return (select sign * cost from best(list, array(select sign * unnest(list.image)), k) where rank = k);
 end $$;
 
-create or replace function cbidr_engine.seed_ids(p cbidr_engine.probe, blocks int) returns bigint[]
+-- All selected rows if they are few enough to read in full, and else null.
+create or replace function cbidr_engine.few_selected(r cbidr_engine.request, indexed bigint) returns bigint[]
 language plpgsql stable as $$
+declare
+    few int := greatest(indexed / 16, 500);
+    ids bigint[] := case when selects(r) then selected(r, null, few + 1) end;
 begin
-    return (refine(p, array(select block * s.block_rows + generate_series(0, s.block_rows - 1)
-                            from unnest(promising_blocks(p, blocks)) block, index_shape() s), 'infinity')).ids;
+    return case when cardinality(ids) <= few then ids end;
 end $$;
 
 -- Extends `list` until it holds the k most extreme selected rows. Null if seeds are too hard to find.
@@ -23,27 +26,31 @@ declare
     seeds int := least(2 * r.k::bigint + 6, 1e6);
     blocks int := 4 + seeds / 8;
     radius float8;
-    found record;
+    few bigint[];
+    passed sieved;
 begin
-    loop
-        list := extend(list, r, selected(r, coalesce(seed_ids(p, blocks), '{}'), seeds));
+    for round in 1..20 loop
+        list := extend(list, r, selected(r, (seeds_from_blocks(p, blocks)).ids, seeds));
         radius := kth_distance(list, p.sign, r.k);
         exit when radius is not null;
-        if blocks * (index_shape()).block_rows > indexed / 32 then
+        few := case when round = 1 then few_selected(r, indexed) end;
+        if few is not null then
+            return extend(list, r, few);
+        elsif blocks * (index_shape()).block_rows > indexed / 32 then
             return null;
         end if;
         blocks := blocks * 6;
         seeds := seeds * 6;
     end loop;
 
-    found := refine(p, places_within(p, reach(p.sign, p.scale, p.slack, radius)), reach(p.sign, p.scale, p.slack, radius));
+    passed := refine(p, places_within(p, reach(p.sign, p.scale, p.slack, radius)), reach(p.sign, p.scale, p.slack, radius));
     -- The best of the rest usually tighten the radius enough to spare most of the others.
-    if cardinality(found.ids) > 500 + 4 * seeds then
-        list := extend(list, r, selected(r, found.ids, seeds));
+    if cardinality(passed.ids) > 500 + 4 * seeds then
+        list := extend(list, r, selected(r, passed.ids, seeds));
         radius := kth_distance(list, p.sign, r.k);
-        found.ids := found.ids[:width_bucket(reach(p.sign, p.scale, p.slack, radius), found.reaches)];
+        passed.ids := passed.ids[:width_bucket(reach(p.sign, p.scale, p.slack, radius), passed.reaches)];
     end if;
-    return extend(list, r, selected(r, coalesce(found.ids, '{}')));
+    return extend(list, r, selected(r, passed.ids));
 end $$;
 
 -- For knn. Null where the plain path must serve.

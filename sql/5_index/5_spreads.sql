@@ -31,25 +31,20 @@ begin
                 then total - left_out end;
 end $$;
 
--- The profiles that still have rows, from the clinically nearest on.
-create or replace function cbidr_engine.profile_distances(
-    r cbidr_engine.request, hidden bigint[],
-    out ids int[], out rows int[], out distances float8[], out spread cbidr_engine.spread)
+create or replace function cbidr_engine.profile_distances(r cbidr_engine.request, hidden bigint[])
+returns cbidr_engine.profiles
 language plpgsql stable as $$
 declare
-    result record;
+    result profiles;
 begin
     execute format($sql$
         with gone as (select profile as id, count(*)::int as rows from %s where id = any((select $2)::bigint[]) group by 1)
-        select array_agg(id) as ids, array_agg(rows) as rows, array_agg(distance) as distances,
-               row(sum(rows * distance * distance), min(distance), max(distance))::spread as spread
+        select array_agg(id), array_agg(rows), array_agg(distance),
+               row(sum(rows * distance * distance), min(distance), max(distance))::spread
         from (select id, p.rows - coalesce(gone.rows, 0) as rows, %s as distance
               from %s p left join gone using (id) where p.rows > coalesce(gone.rows, 0) order by distance) as sorted
         $sql$, store('slots', (r.descriptor).id), clinical_sql(r.attributes, profile_columns(r.attributes)),
         store('profiles', (r.descriptor).id))
     into result using r.attributes, hidden;
-    ids := result.ids;
-    rows := result.rows;
-    distances := result.distances;
-    spread := result.spread;
+    return result;
 end $$;

@@ -41,7 +41,7 @@ end $$;
 
 -- How many of the first profiles can be read one by one for the cost of `budget` rows.
 create or replace function cbidr_engine.affordable(rows int[], budget bigint) returns int
-language plpgsql immutable as $$
+language plpgsql immutable strict as $$
 begin
     for n in 1..cardinality(rows) loop
         budget := budget - rows[n] - 10;  -- a descent of the index costs about ten rows
@@ -58,10 +58,37 @@ begin
     return (select -cost from best(list, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), r.k) where rank = r.k);
 end $$;
 
+-- The radius of each of the first profiles whose rows can still reach `score`.
+create or replace function cbidr_engine.open_radii(box cbidr_engine.score_box, score float8, profiles cbidr_engine.profiles)
+returns float8[]
+language plpgsql immutable as $$
+declare
+    farthest float8 := (radii(transposed(box), score, array[box.image_low]))[1];
+begin
+    return array_remove(radii(box, score, profiles.distances[:coalesce(width_bucket(farthest + 1e-9, profiles.distances), 0)]), null);
+end $$;
+
+-- The sieved rows that can reach `score`, by the best score that their bounds allow, the highest first.
+create or replace function cbidr_engine.hopeful(
+    passed cbidr_engine.sieved, p cbidr_engine.probe, profiles cbidr_engine.profiles, box cbidr_engine.score_box, score float8)
+returns bigint[]
+language plpgsql stable set enable_nestloop = off as $$  -- the planner takes each array for ten rows
+declare
+    ids bigint[];
+    image float8[];
+    clinical float8[];
+begin
+    -- The inverse of `reach`. Outside the box, a nearer image would not score higher.
+    select array_agg(x.id), array_agg(greatest((x.reach - p.slack) * p.scale / (1 + 1e-3), box.image_low)), array_agg(y.distance)
+    into ids, image, clinical
+    from unnest(passed.ids, passed.profiles, passed.reaches) as x(id, profile, reach)
+    join unnest(profiles.ids, profiles.distances) as y(profile, distance) using (profile);
+    return array(select id from unnest(ids, topsis_costs(image, clinical, box)) as x(id, cost) where -cost >= score - 1e-7 order by cost);
+end $$;
+
 -- Extends `list`, whose spreads are final, until it holds the k best selected rows.
 create or replace function cbidr_engine.best_rows(
-    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, nearest bigint[],
-    profiles int[], rows int[], distances float8[], indexed bigint)
+    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, profiles cbidr_engine.profiles, indexed bigint)
 returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
@@ -69,23 +96,30 @@ declare
     seeds int := least(3 * r.k::bigint + 10, 1e6);
     looked_at bigint := 1000 + 4 * seeds;
     score float8;
-    farthest float8;
     radii float8[];
-    within int;
     listed int;
     places int[];
-    found record;
+    passed sieved;
+    ids bigint[];
 begin
-    -- Seeds from both ends: near images among the nearest profiles, and the nearest images.
-    loop
-        listed := affordable(rows, looked_at);
-        places := places_by_profile(near, profiles[:listed], array_fill('infinity'::float8, array[listed]),
+    -- Seeds from the nearest profiles and, unless those settle it, from the nearest blocks.
+    for round in 1..20 loop
+        listed := affordable(profiles.rows, looked_at);
+        places := places_by_profile(near, profiles.ids[:listed], array_fill('infinity'::float8, array[listed]),
                                     case when not selects(r) then 2 * seeds end);
-        list := extend(list, r, selected(r, coalesce((refine(near, places, 'infinity')).ids, '{}'), seeds) || nearest);
+        list := extend(list, r, selected(r, (refine(near, places, 'infinity')).ids, seeds));
         score := kth_score(list, r);
-        exit when score is not null and listed > 0;
-        list := extend(list, r, selected(r, coalesce(seed_ids(near, (looked_at / 100)::int), '{}'), seeds));
+        radii := case when score is not null then open_radii(box, score, profiles) end;
+        exit when cardinality(radii) = affordable(profiles.rows[:cardinality(radii)], greatest(indexed / 16, 2000));
+
+        ids := case when round = 1 and score is null then few_selected(r, indexed) end;
+        if ids is not null then
+            return extend(list, r, ids);
+        end if;
+        passed := seeds_from_blocks(near, (looked_at / 60)::int);
+        list := extend(list, r, selected(r, hopeful(passed, near, profiles, box, coalesce(score, 0)), seeds));
         score := kth_score(list, r);
+        radii := case when score is not null then open_radii(box, score, profiles) end;
         exit when score is not null;
         if looked_at > indexed / 32 then
             return extend(list, r, selected(r, null));
@@ -95,22 +129,22 @@ begin
     end loop;
 
     -- Near profiles are few and have wide radii: read their rows. The rest share one narrow radius: sieve the blocks.
-    farthest := (radii(transposed(box), score, array[box.image_low]))[1];
-    radii := array_remove(radii(box, score, distances[:coalesce(width_bucket(farthest + 1e-9, distances), 0)]), null);
-    within := cardinality(radii);
-    listed := affordable(rows[:within], greatest(indexed / 16, 2000));
-    if listed < within then  -- the blocks are sieved anyway, and that finds the rows of an equal radius too
-        listed := (select count(*) from unnest(radii[:listed]) radius where radius > 1.01 * radii[listed + 1]);
+    listed := affordable(profiles.rows[:cardinality(radii)], greatest(indexed / 16, 2000));
+    places := null;
+    if listed < cardinality(radii) then
+        places := places_within(near, reach(1, near.scale, near.slack, radii[listed + 1]));
+        listed := (select count(*) from unnest(radii[:listed]) radius where radius > radii[listed + 1]);
     end if;
-    places := places_by_profile(near, profiles[:listed], radii[:listed], null);
-    if listed < within then
-        places := places || places_within(near, reach(1, near.scale, near.slack, radii[listed + 1]));
+    places := places || places_by_profile(near, profiles.ids[:listed], radii[:listed], null);
+    passed := refine(near, places, reach(1, near.scale, near.slack, radii[1]));
+    profiles.ids := profiles.ids[:cardinality(radii)];
+    profiles.distances := profiles.distances[:cardinality(radii)];
+    ids := hopeful(passed, near, profiles, box, score);
+    if cardinality(ids) > 200 + 4 * seeds then  -- the best of them raise the score, and spare most of the others
+        list := extend(list, r, selected(r, ids, 2 * seeds));
+        ids := hopeful(passed, near, profiles, box, kth_score(list, r));
     end if;
-    found := refine(near, places, reach(1, near.scale, near.slack, radii[1]));
-    return extend(list, r, selected(r, array(
-        select x.id from unnest(found.ids, found.profiles, found.reaches) as x(id, profile, reach)
-        join unnest(profiles[:within], radii) as y(profile, radius) using (profile)
-        where x.reach <= reach(1, near.scale, near.slack, y.radius))));
+    return extend(list, r, selected(r, ids));
 end $$;
 
 -- For search. Null where the plain path must serve.
@@ -121,7 +155,7 @@ declare
     rest record;
     sides record;
     squares float8;
-    profiles record;
+    profiles profiles;
     nearest shortlist;
     farthest shortlist;
     list shortlist;
@@ -148,5 +182,5 @@ begin
     if cardinality(r.among) < 2000 then
         return extend(list, r, r.among);
     end if;
-    return best_rows(r, sides.near, list, nearest.ids, profiles.ids, profiles.rows, profiles.distances, i.rows);
+    return best_rows(r, sides.near, list, profiles, i.rows);
 end $$;

@@ -14,7 +14,7 @@ begin
     into loose, arriving using d.id;
     return case
         -- Below this size a plain scan is as quick.
-        when i.descriptor is null then case when loose >= 4000 then 'build' end
+        when i.descriptor is null then case when loose >= 2000 then 'build' end
         when i.coding <> coding_of(collection_by_id(d.collection)) or i.churned_squares > 1e6 * i.squares then 'build'
         -- Blocks packed from a few arrivals are wide, and are seldom skipped.
         when i.churned_rows + loose > greatest(i.rows * case when arriving then 0.5 else 0.1 end, 500) then 'build'
