@@ -40,7 +40,9 @@ def notes(
     for what in ("patient", "image"):
         if share := leak[f"queries_with_their_{what}_in_training"]:
             found.append(f"{share:.1%} of the queries have their own {what} on the training side.")
-    if "by_patient" in leak:
+    if "by_patient" in leak and not leak["queries_with_their_patient_in_training"]:
+        found.append("The random split put no patient on both sides, so nothing leaked through patients.")
+    elif "by_patient" in leak:
         found.append(f"Split by patient, top-1 is {leak['by_patient']['top1']:.1%}; by image, {headline['top1']:.1%}.")
     if small := sum("too_small" in chosen for chosen in headline["chosen"]):
         found.append(f"{small} folds were too small to tune, and kept the plain settings.")
