@@ -121,6 +121,8 @@ def test_searches_and_uploads_go_on_during_training_and_it_can_be_cancelled(db, 
         client.attach("cases", clinical=["age"])
     client.cancel("cases", job)
     assert client.train("cases", "probe")["descriptor"] == "probe"
+    assert client.evaluate("cases", folds=2, descriptors=["mobilenetv2"])["queries"] == 18
+    assert client.tune("cases", undo=True)["undone"]
     assert client.collections()[0]["descriptors"] == ["mobilenetv2", "probe"]
 
 
