@@ -12,6 +12,7 @@ from pgvector import Vector
 from cbidr_sql.errors import Unavailable, one_line
 from cbidr_sql.images.errors import EmptyRegion, ImageError
 from cbidr_sql.sources import Source
+from cbidr_sql.sources.rows import read_row
 from extractor_worker import extractors
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
@@ -57,14 +58,8 @@ def load_extractors(
 
 
 def source_reader(engine: Engine, collection: int) -> Callable[[int], Source | None]:
-    """Gives a row's source, or None if the row is gone or has no image."""
     read = engine.connection.execute("select source_sql(collection_for_worker(%s))", [collection]).fetchall()[0][0]
-
-    def source_of(id: int) -> Source | None:
-        row = psycopg.RawCursor(engine.connection).execute(read, [id], binary=True).fetchone()
-        return None if row is None or row[0] is None else Source(*row)
-
-    return source_of
+    return partial(read_row, engine.connection, read)
 
 
 def describe(

@@ -46,6 +46,11 @@ class Material:
         return {row.name: row for row in self.engine.connection.execute(query, [self.collection])}
 
     @property
+    def default(self) -> str:
+        """The descriptor that searches use when nothing is tuned."""
+        return str(self.facts["untuned"]["descriptor"])
+
+    @property
     def configured(self) -> dict[str, Any]:
         return dict(self._one("select configured from collections where id = %s"))
 

@@ -87,7 +87,7 @@ def stored(material: Material, name: str) -> Candidate:
 def frozen_inputs(material: Material) -> list[str]:
     """The untrained descriptors that read what the default one does. A probe cannot mix images and embeddings."""
     descriptors = material.descriptors
-    reads = descriptors[material.facts["untuned"]["descriptor"]].reads
+    reads = descriptors[material.default].reads
     return [name for name, descriptor in descriptors.items() if descriptor.recipe is None and descriptor.reads == reads]
 
 
@@ -199,14 +199,14 @@ def _patches_of(material: Material, taught: Cases, collection: int, seed: int) -
     own, seen = material.rows(seed, 2**31 - 1, labelled=False), set(taught.ids.tolist())
     barred = {row.patient for row in own} - {row.patient for row in own if row.id in seen} | {None}
     rows = [row for row in patches.rows(seed, 100_000) if row.patient not in barred]
-    return patches, patches.described(patches.cases(rows), [patches.facts["untuned"]["descriptor"]])
+    return patches, patches.described(patches.cases(rows), [patches.default])
 
 
 def tune(
     material: Material, cases: Cases, inputs: Sequence[str], others: Mapping[str, Candidate], seed: int, report: Report
 ) -> tuple[tuning.Choice, Candidate]:
     """Chooses among the frozen `inputs`, a probe trained on them, and `others`. What the user configured stays."""
-    configured, default = material.configured, material.facts["untuned"]["descriptor"]
+    configured, default = material.configured, material.default
     candidates = {name: frozen(material, name) for name in inputs} | dict(others)
     pinned = configured.get("descriptor") not in (None, TUNED)
     if not pinned:
@@ -234,13 +234,13 @@ def as_setting(choice: tuning.Choice) -> dict[str, Any]:
 
 def worth_adding(material: Material) -> list[str]:
     """The pretrained descriptors that tune tries besides the collection's own."""
-    reads = material.descriptors[material.facts["untuned"]["descriptor"]].reads
+    reads = material.descriptors[material.default].reads
     return list(ADDED_BY_TUNE) if reads == "image" and material.configured.get("descriptor") in (None, TUNED) else []
 
 
 def rivals(material: Material) -> list[str]:
     """The user's trained descriptors that tune compares: the fine-tuned networks, and the default one."""
-    default = material.facts["untuned"]["descriptor"]
+    default = material.default
     return [
         name
         for name, descriptor in material.descriptors.items()

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from psycopg import RawCursor
-
 from cbidr_sql.cli.asking import Question
 from cbidr_sql.cli.query import note
 from cbidr_sql.client import Client
@@ -12,6 +10,7 @@ from cbidr_sql.errors import CbidrError
 from cbidr_sql.images.picture import Picture
 from cbidr_sql.images.sheets import TILE_SIDE, Tile, draw_sheet, thumbnail
 from cbidr_sql.sources import Source, open_source, roots
+from cbidr_sql.sources.rows import read_row
 
 MAX_CASES = 200
 
@@ -23,8 +22,7 @@ def save_sheet(path: Path, client: Client, question: Question, captions: Mapping
 
     def picture(source: Source | int | None) -> Picture | None:
         if isinstance(source, int):
-            row = RawCursor(client.connection).execute(read, [source], binary=True).fetchone()
-            source = None if row is None or row[0] is None else Source(*row)
+            source = read_row(client.connection, read, source)
         try:
             return source and thumbnail(open_source(source, roots.allowed()), TILE_SIDE)
         except CbidrError as error:

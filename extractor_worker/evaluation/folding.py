@@ -58,27 +58,20 @@ class Evaluation:
         self, variant: str, cases: Cases, report: Report
     ) -> tuple[training.Candidate, dict[str, Any], dict[str, Any]]:
         """The descriptor, the fold's settings, and what to tell of both. Nothing trained on all rows is reused."""
-        setting: dict[str, Any] = {"weights": self.material.facts["untuned"]["weights"]}
-        recipe = None if variant == TUNE else self.material.descriptors[variant].recipe
-        if variant != TUNE and recipe is None:
-            return training.frozen(self.material, variant), setting, {"descriptor": variant} | setting
-        if shortage := cases.shortage():
-            if variant == TUNE:  # tune would refuse, and the collection would stay as it is
-                plain = next(
-                    name for name in [self.material.facts["untuned"]["descriptor"], *self.inputs] if name in self.inputs
-                )
-                return (
-                    training.frozen(self.material, plain),
-                    setting,
-                    {"descriptor": plain, "too_small": True} | setting,
-                )
-            raise JobFailed(f"a fold is too small to learn from: {shortage}")
-        if recipe:
-            return (
-                training.train(self.material, cases, recipe, self.job, variant, report),
-                setting,
-                {"descriptor": variant} | setting,
-            )
+        material, shortage = self.material, cases.shortage()
+        setting: dict[str, Any] = {"weights": material.facts["untuned"]["weights"]}
+        if variant != TUNE:
+            recipe = material.descriptors[variant].recipe
+            if recipe is None:
+                candidate = training.frozen(material, variant)
+            elif shortage:
+                raise JobFailed(f"a fold is too small to learn from: {shortage}")
+            else:
+                candidate = training.train(material, cases, recipe, self.job, variant, report)
+            return candidate, setting, {"descriptor": variant} | setting
+        if shortage:  # tune would refuse, and the collection would stay as it is
+            plain = material.default if material.default in self.inputs else self.inputs[0]
+            return training.frozen(material, plain), setting, {"descriptor": plain, "too_small": True} | setting
 
         descriptors = self.material.descriptors
         others = {

@@ -77,7 +77,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
 
 def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
     """The first is the headline: by default, what a search uses today."""
-    descriptors, default = material.descriptors, material.facts["untuned"]["descriptor"]
+    descriptors, default = material.descriptors, material.default
     tuned = "descriptor" in material.tuned
     named = options.get("descriptors")
     # A fine-tuned network is trained again for every fold, so it joins only on request.

@@ -15,7 +15,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     material, report = Material(engine, job.collection), reporter(job, engine)
     recipe = dict(job.options)
     name = recipe.pop("as", recipe["method"])
-    needed = [material.facts["untuned"]["descriptor"]]
+    needed = [material.default]
     is_probe = recipe["method"] == "probe"
     if misplaced := sorted(recipe.keys() - PROBE_OPTIONS if is_probe else recipe.keys() & {"inputs"}):
         raise JobFailed(f"method {recipe['method']} has no option {', '.join(misplaced)}")

@@ -36,7 +36,7 @@ return (select format('%s.%I', extnamespace::regnamespace, name) from pg_extensi
 
 create or replace function cbidr_engine.descriptor_view(collection int) returns regclass
 language sql stable
--- The view is the one thing that depends on the log.
+-- It is the one view in schema cbidr that depends on the log.
 return (
     select min(r.ev_class)::regclass
     from pg_depend d join pg_rewrite r on r.oid = d.objid join pg_class v on v.oid = r.ev_class

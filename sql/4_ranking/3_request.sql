@@ -97,6 +97,13 @@ create or replace function cbidr_engine.patient_sql(c cbidr_engine.collection) r
 language sql stable parallel safe
 return case when c.patient is null then 'null::text' else cbidr_engine.text_sql(c.patient_family, format('s.%I', c.patient)) end;
 
+create or replace function cbidr_engine.group_column_sql(source regclass, name text) returns text
+language plpgsql stable as $$
+begin
+    perform check_readable(source, array[name]);
+    return text_sql(column_facts(source, name)->>'family', format('s.%I', name));
+end $$;
+
 create or replace function cbidr_engine.group_sql(c cbidr_engine.collection, group_by text) returns text
 language plpgsql stable as $$
 declare
@@ -107,8 +114,7 @@ begin
             message = format('cannot group %s by "%s"', c.source, group_by),
             hint = 'group_by is patient or series, and needs that column to have been named in cbidr.attach.';
     end if;
-    perform check_readable(c.source, array[name]);
-    return text_sql(column_facts(c.source, name)->>'family', format('s.%I', name));
+    return group_column_sql(c.source, name);
 end $$;
 
 -- `clinical` is null for an operator that ranks by image alone.

@@ -54,8 +54,7 @@ begin
             message = format('collection %s has no label column', c.source),
             hint = format('Name it: SELECT cbidr.attach(%L, label => ''column'');', c.source);
     end if;
-    perform check_readable(c.source, array[c.label]);
-    return text_sql(column_facts(c.source, c.label)->>'family', format('s.%I', c.label));
+    return group_column_sql(c.source, c.label);
 end $$;
 
 create or replace function cbidr.diagnose(

@@ -9,7 +9,7 @@ begin
         return null;
     end if;
     select * into i from indexes where descriptor = (r.descriptor).id;
-    -- A few selected rows, or a long log, are quicker read plainly.
+    -- With a long log, a plain scan is quicker.
     if not found or cardinality(r.changed) > i.rows / 2 or i.rows = 0 or not may_use_index(i.descriptor) then
         return null;
     end if;
@@ -27,7 +27,7 @@ begin
     into hidden, loose using r.changed || r.own_id, r.own_patient, r.changed;
 end $$;
 
--- The first `size` - 1 coordinates and the length of the rest, or null where a halfvec cannot hold them.
+-- The first `size` - 1 coordinates and the length of the rest; `doubt` bounds the error of that length.
 create or replace function cbidr_engine.sketch(
     coordinates real[], squared_length float8, size int, sign int, out sketch halfvec, out doubt float8)
 language plpgsql immutable parallel safe as $$

@@ -58,10 +58,10 @@ begin
     return (select -cost from best(list, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), r.k) where rank = r.k);
 end $$;
 
--- The radius of each of the first profiles whose rows can still reach `score`.
+-- The radius of each of the first profiles whose rows can still reach `score`; null without a score.
 create or replace function cbidr_engine.open_radii(box cbidr_engine.score_box, score float8, profiles cbidr_engine.profiles)
 returns float8[]
-language plpgsql immutable as $$
+language plpgsql immutable strict as $$
 declare
     farthest float8 := (radii(transposed(box), score, array[box.image_low]))[1];
 begin
@@ -95,6 +95,7 @@ declare
     box score_box := box_of(list, r.weights);
     seeds int := least(3 * r.k::bigint + 10, 1e6);
     looked_at bigint := 1000 + 4 * seeds;
+    by_profile bigint := greatest(indexed / 16, 2000);  -- rows worth reading that way; the blocks serve the rest
     score float8;
     radii float8[];
     listed int;
@@ -109,8 +110,8 @@ begin
                                     case when not selects(r) then 2 * seeds end);
         list := extend(list, r, selected(r, (refine(near, places, 'infinity')).ids, seeds));
         score := kth_score(list, r);
-        radii := case when score is not null then open_radii(box, score, profiles) end;
-        exit when cardinality(radii) = affordable(profiles.rows[:cardinality(radii)], greatest(indexed / 16, 2000));
+        radii := open_radii(box, score, profiles);
+        exit when cardinality(radii) = affordable(profiles.rows[:cardinality(radii)], by_profile);
 
         ids := case when round = 1 and score is null then few_selected(r, indexed) end;
         if ids is not null then
@@ -119,7 +120,7 @@ begin
         passed := seeds_from_blocks(near, (looked_at / 60)::int);
         list := extend(list, r, selected(r, hopeful(passed, near, profiles, box, coalesce(score, 0)), seeds));
         score := kth_score(list, r);
-        radii := case when score is not null then open_radii(box, score, profiles) end;
+        radii := open_radii(box, score, profiles);
         exit when score is not null;
         if looked_at > indexed / 32 then
             return extend(list, r, selected(r, null));
@@ -129,8 +130,8 @@ begin
     end loop;
 
     -- Near profiles are few and have wide radii: read their rows. The rest share one narrow radius: sieve the blocks.
-    listed := affordable(profiles.rows[:cardinality(radii)], greatest(indexed / 16, 2000));
-    places := null;
+    listed := affordable(profiles.rows[:cardinality(radii)], by_profile);
+    places := '{}';
     if listed < cardinality(radii) then
         places := places_within(near, reach(1, near.scale, near.slack, radii[listed + 1]));
         listed := (select count(*) from unnest(radii[:listed]) radius where radius > radii[listed + 1]);
