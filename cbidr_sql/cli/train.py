@@ -1,5 +1,7 @@
 """`cbidr train`."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,36 +12,56 @@ from cbidr_sql.cli.progress import run_job
 from cbidr_sql.client import Client
 
 
-@click.command("train")
+@click.command("train", context_settings={"ignore_unknown_options": True})
 @click.argument("name")
 @click.argument("method")
+@click.argument("further", metavar="[--OPTION VALUE]...", nargs=-1, type=click.UNPROCESSED)
 @click.option("--as", "called", metavar="DESCRIPTOR", help="The new descriptor's name. By default the method's.")
 @click.option("--seed", type=int)
+@click.option("--epochs", type=int)
 @click.option(
     "--input", "inputs", metavar="D", multiple=True, help="probe: a descriptor to learn from. By default all."
 )
-@click.option("--backbone", help="margin: mobilenetv2 (the default), densenet121 or resnet50.")
 @click.option("--patches", metavar="COLLECTION", help="margin: labelled patches for the first stage, instead of crops.")
-@click.option("--patch-epochs", type=int, help="margin: of the first stage. 50 by default; 0 skips it.")
-@click.option("--epochs", type=int, help="margin: on whole images. 50 by default.")
-@click.option("--batch-size", type=int, help="margin: 32 by default.")
-@click.option("--learning-rate", type=float, help="margin: 0.0001 by default.")
-@click.option("--weight-decay", type=float, help="margin: 0.0004 by default.")
-@click.option("--holdout", type=float, help="margin: the share of patients kept for calibration. 1/6 by default.")
 @format_option
 @with_client
 def command(
     client: Client,
     name: str,
+    further: tuple[str, ...],
     called: str | None,
     inputs: tuple[str, ...],
     patches: str | None,
     output_format: str,
     **options: Any,
 ) -> None:
-    """Train a descriptor on the labels of collection NAME.
+    """Train a descriptor on collection NAME.
 
-    METHOD is probe (seconds to minutes, on the stored descriptors) or margin (fine-tunes a network).
+    METHOD is probe (seconds to minutes, on the stored descriptors) or margin (fine-tunes a network). Each has further
+    options, such as --batch-size 16; docs/learning.md lists them, and so does the error for an unknown one.
     """
     options |= {"as": called, "inputs": inputs or None, "patches": patches and table_name(client, patches)}
-    print_report(run_job(client, table_name(client, name), "train", options), output_format)
+    print_report(run_job(client, table_name(client, name), "train", _method_options(further) | options), output_format)
+
+
+def _method_options(words: Sequence[str]) -> dict[str, Any]:
+    """The database knows each method's options, and checks them. One without a value is true."""
+    options: dict[str, Any] = {}
+    key = None
+    for word in words:
+        if word.startswith("--"):
+            flag, equals, value = word[2:].partition("=")
+            options[flag.replace("-", "_")] = _value(value) if equals else True
+            key = None if equals else flag.replace("-", "_")
+        elif key:
+            options[key], key = _value(word), None
+        else:
+            raise click.UsageError(f"{word!r} belongs to no option")
+    return options
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text.replace(".", "0.", 1) if text.startswith(".") else text, parse_constant=str)
+    except ValueError:
+        return text

@@ -8,7 +8,7 @@ import numpy as np
 from psycopg.types.json import Jsonb
 
 from cbidr_sql.client import Client
-from extractor_worker import training
+from extractor_worker import candidates, methods, training
 from extractor_worker.evaluation.scratch import Scratch, clinical_of, scratch
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import calibration
@@ -56,27 +56,27 @@ class Evaluation:
 
     def _learn(
         self, variant: str, cases: Cases, report: Report
-    ) -> tuple[training.Candidate, dict[str, Any], dict[str, Any]]:
+    ) -> tuple[candidates.Candidate, dict[str, Any], dict[str, Any]]:
         """The descriptor, the fold's settings, and what to tell of both. Nothing trained on all rows is reused."""
         material, shortage = self.material, cases.shortage()
         setting: dict[str, Any] = {"weights": material.facts["untuned"]["weights"]}
         if variant != TUNE:
             recipe = material.descriptors[variant].recipe
             if recipe is None:
-                candidate = training.frozen(material, variant)
+                candidate = candidates.frozen(material, variant)
             elif shortage:
                 raise JobFailed(f"a fold is too small to learn from: {shortage}")
             else:
-                candidate = training.train(material, cases, recipe, self.job, variant, report)
+                candidate = methods.of(recipe).train(material, cases, recipe, self.job, variant, report)
             return candidate, setting, {"descriptor": variant} | setting
         if shortage:  # tune would refuse, and the collection would stay as it is
             plain = material.default if material.default in self.inputs else self.inputs[0]
-            return training.frozen(material, plain), setting, {"descriptor": plain, "too_small": True} | setting
+            return candidates.frozen(material, plain), setting, {"descriptor": plain, "too_small": True} | setting
 
-        descriptors = self.material.descriptors
+        recipes = {name: material.descriptors[name].recipe for name in self.rivals}
         others = {
-            name: training.train(self.material, cases, descriptors[name].recipe, self.job, name, report)
-            for name in self.rivals
+            name: methods.of(recipe).train(material, cases, recipe, self.job, name, report)
+            for name, recipe in recipes.items()
         }
         choice, candidate = training.tune(self.material, cases, self.inputs, others, self.seed, report)
         setting = training.as_setting(choice)

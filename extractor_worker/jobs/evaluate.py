@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from psycopg.types.json import Jsonb
 
-from extractor_worker import training
+from extractor_worker import candidates, training
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.evaluation import caveats, metrics
@@ -33,7 +33,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     variants, ks = _variants(material, options), sorted({10, options.get("k", 10)})
     inputs, rivals = [], []
     if TUNE in variants:
-        inputs = list(dict.fromkeys(training.frozen_inputs(material) + training.worth_adding(material)))
+        inputs = list(dict.fromkeys(candidates.frozen_inputs(material) + training.worth_adding(material)))
         rivals = training.rivals(material)
     evaluation = Evaluation(job, material, inputs, rivals, max(CURVE_DEPTH, *ks), options.get("seed", 0))
     needed = [*inputs, *rivals, *(variant for variant in variants if variant != TUNE)]
@@ -82,7 +82,9 @@ def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
     named = options.get("descriptors")
     # A fine-tuned network is trained again for every fold, so it joins only on request.
     quick = [
-        name for name, d in descriptors.items() if (d.recipe or {}).get("method") != "margin" and name != training.TUNED
+        name
+        for name, d in descriptors.items()
+        if (not d.recipe or d.recipe["method"] == "probe") and name != training.TUNED
     ]
     listed = named or [default, *(name for name in quick if name not in material.tuned.get("added", []))]
     variants = [TUNE] * options.get("tune", tuned and not named) + [

@@ -4,7 +4,7 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from extractor_worker import training
+from extractor_worker import candidates, training
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed
@@ -22,7 +22,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         engine.call("add_for_tuning", job.collection, name)
     material.settle(within(report, 0, 0.7))
 
-    inputs = training.frozen_inputs(material)
+    inputs = candidates.frozen_inputs(material)
     others = {name: training.stored(material, name) for name in training.rivals(material)}
     cases = material.described(material.cases(material.rows(seed)), [*inputs, *others])
     choice, candidate = training.tune(material, cases, inputs, others, seed, within(report, 0.7, 0.92))

@@ -1,4 +1,4 @@
-"""Collections, descriptors, models, the job queue and uploads."""
+"""The first release's tables and types: the engine's, then a file for each topic that builds on it."""
 
 from pathlib import Path
 
@@ -9,4 +9,6 @@ down_revision = None
 
 
 def upgrade() -> None:
-    run_in_revision(Path(__file__).with_suffix(".sql"))
+    engine = Path(__file__).with_suffix(".sql")
+    for file in [engine, *sorted(set(engine.parent.glob("0001_*.sql")) - {engine})]:
+        run_in_revision(file)

@@ -13,7 +13,9 @@ create table cbidr_engine.extractors (
     module text not null,  -- in extractor_worker.extractors
     options jsonb not null,
     dimensions int not null,
-    distances text[] not null
+    distances text[] not null,  -- the default first; the meta-learner compares these
+    signed boolean not null default true,  -- its vectors can hold negative values
+    sample int  -- the most images that its model is fitted on; null if it has none
 );
 
 -- Column names change and column numbers do not survive a dump, so neither is relied on. A column is
@@ -100,7 +102,15 @@ create table cbidr_engine.job_kinds (
     name text primary key,
     priority int not null,  -- lowest first
     lane text not null check (lane in ('urgent', 'bulk', 'long')),
-    options jsonb  -- what a user may submit: {name: a JSON type, a list of choices, or {"from", "to"}}
+    options jsonb,  -- what a user may submit: {name: a JSON type, a list of choices, or {"from", "to"}}
+    due text,  -- a function in cbidr_engine, from a collection's id to whether workers should queue this job
+    awaited boolean not null default false  -- part of the backlog that cbidr.wait waits for
+);
+
+create table cbidr_engine.train_methods (
+    name text primary key,
+    labelled boolean not null,  -- it learns from the label column
+    options jsonb not null  -- as for a kind of job
 );
 
 create table cbidr_engine.jobs (
@@ -126,7 +136,7 @@ create table cbidr_engine.jobs (
 create index open_jobs on cbidr_engine.jobs (priority, id) where state in ('queued', 'running');
 -- Equal upkeep jobs merge.
 create unique index one_open_upkeep on cbidr_engine.jobs (collection, kind)
-    where kind in ('upkeep', 'calibrate') and state in ('queued', 'running');
+    where submitted_by is null and kind <> 'describe' and state in ('queued', 'running');
 
 -- What lets a long job resume.
 create table cbidr_engine.checkpoints (

@@ -56,6 +56,19 @@ begin
     end if;
 end $$;
 
+create or replace function cbidr_engine.method_options(method text) returns jsonb
+language plpgsql stable as $$
+declare
+    allowed jsonb := (select options from train_methods where name = method);
+begin
+    if allowed is null then
+        raise invalid_parameter_value using
+            message = coalesce('unknown method "' || method || '"', 'train needs the option "method"'),
+            hint = (select format('The methods are %s.', string_agg(name, ', ' order by name)) from train_methods);
+    end if;
+    return allowed || '{"method": "string"}';
+end $$;
+
 create or replace function cbidr.submit(collection regclass, job text, options jsonb default '{}') returns bigint
 language plpgsql set search_path from current as $$
 declare
@@ -70,6 +83,9 @@ begin
             hint = (select format('The jobs are %s.', string_agg(k.name, ', ' order by k.name)) from job_kinds k where k.options is not null);
     end if;
     options := coalesce(options, '{}');
+    if job = 'train' then
+        allowed := allowed || method_options(options->>'method');
+    end if;
     perform check_options(jsonb_strip_nulls(options), allowed);
     if job = 'upload' then
         if image !~ '^(\\x[[:xdigit:]]*|[[:alnum:]+/=[:space:]]*)$' then
@@ -81,7 +97,7 @@ begin
     elsif not has_column_privilege('cbidr_engine.jobs', 'kind', 'insert') then
         raise insufficient_privilege using
             message = format('permission denied to submit "%s"', job), hint = 'It needs the role cbidr_writer.';
-    elsif job <> 'retry' then
+    elsif job in ('train', 'tune', 'evaluate') then
         options := learning_options(c, job, jsonb_strip_nulls(options));
     end if;
     insert into jobs (collection, kind, options, submitted_by) values (c.id, job, options, current_user) returning id into submitted;
@@ -105,9 +121,9 @@ comment on function cbidr.cancel is 'Ends a job that the caller submitted. The w
 create or replace function cbidr_engine.backlog(collection int, out busy boolean, out held_up text)
 language plpgsql stable strict security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
 begin
-    select count(*) > 0 or needs_upkeep($1) or exists (select from due_calibrations($1)),
+    select count(*) > 0 or exists (select from job_kinds k where case when k.awaited then is_due(k.due, $1) end),
            min(j.message) filter (where j.state = 'queued' and j.not_before > now()) into busy, held_up
-    from jobs j where j.collection = $1 and j.state in ('queued', 'running') and j.kind in ('retry', 'upkeep', 'describe', 'calibrate');
+    from jobs j join job_kinds k on k.name = j.kind and k.awaited where j.collection = $1 and j.state in ('queued', 'running');
 end $$;
 
 -- True once the job, or without one the collection's backlog, is done. Raises if it cannot be, or not in time.

@@ -14,12 +14,14 @@ $$;
 create or replace function cbidr_engine.learning_options(c cbidr_engine.collection, job text, options jsonb) returns jsonb
 language plpgsql stable as $$
 declare
-    called text := coalesce(options->>'as', options->>'method');
+    method text := options->>'method';
+    called text := coalesce(options->>'as', method);
     patches collection;
     sides jsonb;
     stranger numeric;
 begin
-    if (options ? 'relevance' or options->'undo' = 'true') is not true then
+    if (options ? 'relevance' or options->'undo' = 'true'
+            or not (select labelled from train_methods where name = method)) is not true then
         perform label_sql(c), descriptor_of(c, c.settings->>'descriptor');
     end if;
     perform descriptor_of(c, x) from unnest(members(options->'descriptors') || members(options->'inputs')) x;
@@ -38,9 +40,7 @@ begin
         raise feature_not_supported using
             message = format('tune compares by Euclidean distance, and %s is configured for "%s"', c.source, c.settings->>'distance'),
             hint = format('Run: SELECT cbidr.configure(%L, ''{"distance": null}'');', c.source);
-    elsif job = 'train' and not options ? 'method' then
-        raise invalid_parameter_value using message = 'train needs the option "method"', hint = 'Give probe or margin.';
-    elsif job = 'train' and (called in ('', 'id', 'auto', 'tune', 'tuned') or octet_length(called) > 63
+    elsif job = 'train' and (called in ('', 'id', 'auto', 'clinical', 'concepts', 'tune', 'tuned') or octet_length(called) > 63
             or exists (select from extractors e where e.name = called)
             or exists (select from descriptors d where d.collection = c.id and d.name = called and d.recipe is null)) then
         raise invalid_parameter_value using
@@ -184,6 +184,10 @@ begin
         end if;
     end loop;
 end $$;
+
+create or replace function cbidr_engine.needs_calibration(collection int) returns boolean
+language sql stable
+return exists (select from cbidr_engine.due_calibrations(collection));
 
 -- `parameters` has the "fit", or null for too few labels, and what it was made on: "factors", "rows", "cases", "relabelled".
 create or replace function cbidr_engine.store_calibration(descriptor int, parameters jsonb) returns void

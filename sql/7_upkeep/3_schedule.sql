@@ -50,23 +50,36 @@ begin
         or exists (select from due_index_work(collection));
 end $$;
 
--- Writers only append to the log, so it is the workers that queue upkeep.
+create or replace function cbidr_engine.is_due(test text, collection int) returns boolean
+language plpgsql stable strict as $$
+declare
+    due boolean;
+begin
+    execute format('select cbidr_engine.%I($1)', test) into due using collection;
+    return due;
+end $$;
+
+-- Writers only append to the log, so it is the workers that queue the engine's own jobs.
+-- A kind that comes after upkeep is not looked at until that is done.
 create or replace function cbidr_engine.schedule_upkeep() returns void
 language plpgsql set search_path from current set lock_timeout = '100ms' as $$
 declare
     stored collections;
+    k job_kinds;
+    wanted boolean;
 begin
-    for stored in
-        select * from collections c
-        where not exists (select from jobs j where j.collection = c.id and j.kind = 'upkeep' and j.state in ('queued', 'running'))
-    loop
+    for stored in select * from collections loop
         begin
-            insert into jobs (collection, kind)
-            select stored.id, kind from (select case
-                when (inspect(stored)).fault is not null then null
-                when needs_upkeep(stored.id) then 'upkeep'
-                when exists (select from due_calibrations(stored.id)) then 'calibrate' end offset 0) as due(kind)
-            where kind is not null on conflict do nothing;
+            continue when (inspect(stored)).fault is not null;
+            for k in select * from job_kinds where due is not null order by priority loop
+                wanted := exists (select from jobs j where j.collection = stored.id and j.kind = k.name
+                                    and j.submitted_by is null and j.state in ('queued', 'running'));
+                if not wanted and is_due(k.due, stored.id) then
+                    insert into jobs (collection, kind) values (stored.id, k.name) on conflict do nothing;
+                    wanted := true;
+                end if;
+                exit when wanted and k.name = 'upkeep';
+            end loop;
         exception when lock_not_available or undefined_table or foreign_key_violation or insufficient_privilege then
             null;  -- it is being changed or detached just now, and must not hold up the others
         end;

@@ -1,4 +1,4 @@
--- A collection's descriptors and settings.
+-- Adding and dropping a collection's descriptors.
 
 -- A descriptor that others are computed from must stay as it is.
 create or replace function cbidr_engine.check_unused(c cbidr_engine.collection, name text) returns void
@@ -47,7 +47,7 @@ begin
     elsif name = c.embedding or d.reads = 'embedding' then
         d.reads := 'embedding';
         d.dimensions := column_facts(c.source, c.embedding)->>'length';
-        d.distances := array(select x.name from distances x order by x.name <> 'euclidean', x.name);
+        d.distances := '{euclidean}';
     else
         select x.name, 'image', x.dimensions, x.distances into d.extractor, d.reads, d.dimensions, d.distances
         from extractors x where x.name = add_untrained.name;
@@ -85,8 +85,7 @@ begin
     perform lock_upkeep(c.id), lock_collection(c.id);
     delete from descriptors d where d.collection = c.id and d.name = remove_descriptor.name;
     update collections
-    set configured = case when configured->>'descriptor' = name then configured - 'descriptor' - 'distance' else configured end,
-        tuned = case when tuned->>'descriptor' = name then tuned - 'descriptor' - 'weights' else tuned end
+    set configured = without_descriptor(configured, name, 'distance'), tuned = without_descriptor(tuned, name, 'weights')
     where id = c.id;
 end $$;
 
@@ -100,68 +99,3 @@ begin
     perform remove_descriptor(c, name);
 end $$;
 comment on function cbidr.drop_descriptor is 'Removes a descriptor with its vectors and its index.';
-
-create or replace function cbidr_engine.check_distance(d cbidr_engine.descriptors, distance text) returns void
-language plpgsql stable parallel safe as $$
-begin
-    if distance <> all(d.distances) then
-        perform distance_function(distance);
-        raise invalid_parameter_value using
-            message = format('distance "%s" does not suit descriptor "%s"', distance, d.name),
-            hint = format('It allows %s.', array_to_string(d.distances, ', '));
-    end if;
-end $$;
-
--- `what` names the object in the message.
-create or replace function cbidr_engine.check_keys(object jsonb, allowed text[], what text) returns void
-language plpgsql immutable parallel safe as $$
-declare
-    unknown text;
-begin
-    if jsonb_typeof(object) <> 'object' then
-        raise invalid_parameter_value using
-            message = format('expected a JSON object with %s names as keys, not %s', what, left(object::text, 200)),
-            hint = format('Write it as {%s: ...}.', to_json(coalesce(allowed[1], 'name')));
-    end if;
-    select key into unknown from jsonb_object_keys(object) key where key <> all(allowed) limit 1;
-    if found then
-        raise invalid_parameter_value using
-            message = format('unknown %s "%s"', what, unknown),
-            hint = coalesce('Choose from ' || nullif(array_to_string(allowed, ', '), '') || '.', 'There are none.');
-    end if;
-end $$;
-
-create or replace function cbidr.configure(collection regclass, settings jsonb) returns jsonb
-language plpgsql set search_path from current as $$
-declare
-    c cbidr_engine.collection := collection_of(collection);
-    attribute_weights jsonb := settings->'attribute_weights';
-begin
-    perform check_owner(collection);
-    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights}', 'setting');
-    perform check_keys(nullif(attribute_weights, 'null'), attribute_names(c.attributes), 'clinical attribute');
-    update collections stored
-    set configured = jsonb_strip_nulls(configured || coalesce(settings - 'attribute_weights', '{}')),
-        attributes = (
-            select coalesce(jsonb_agg(case
-                when attribute_weights = 'null' then a - 'weight'
-                when attribute_weights ? name then a - 'weight' || attribute_weight(name, attribute_weights->name)
-                else a end order by n), '[]')
-            from rows from (jsonb_array_elements(stored.attributes), unnest(attribute_names(c.attributes)))
-                with ordinality as listed(a, name, n))
-    where id = c.id;
-
-    c := collection_of(collection);
-    if jsonb_typeof(c.settings->'weights') <> 'array' or c.settings @? 'strict $.weights[*] ? (@.type() != "number")' then
-        raise invalid_parameter_value using
-            message = format('weights %s are not a list of numbers', c.settings->'weights'),
-            hint = 'Write "weights": [0.7, 0.3], for image and clinical data.';
-    end if;
-    perform scaled_weights(numbers(c.settings->'weights'), 2);
-    if c.settings->>'descriptor' is not null then
-        perform check_distance(descriptor_of(c, c.settings->>'descriptor'), c.settings->>'distance');
-    end if;
-    return c.settings;
-end $$;
-comment on function cbidr.configure is
-    'Sets descriptor, distance, weights and attribute_weights; null restores a default. Returns the settings in force.';
