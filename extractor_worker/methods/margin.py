@@ -1,9 +1,6 @@
 """A network fine-tuned with margin loss."""
 
-import hashlib
 from typing import Any
-
-import numpy as np
 
 from extractor_worker.candidates import Candidate, Model, from_images, parameters_of
 from extractor_worker.extractors import weights
@@ -11,11 +8,12 @@ from extractor_worker.extractors.networks import SIDE
 from extractor_worker.extractors.steps import Crops, Square
 from extractor_worker.extractors.torch_networks import Backbone
 from extractor_worker.jobs import Job, JobFailed
-from extractor_worker.learning import margin
+from extractor_worker.learning import loop, margin
 from extractor_worker.learning.cases import Cases
 from extractor_worker.material import Material, Report, within
+from extractor_worker.teaching import HOLDOUT, progress_of, without_holdout
 
-DEFAULTS = {"backbone": "mobilenetv2", "epochs": 50, "patch_epochs": 50, "holdout": 1 / 6}
+DEFAULTS = {"backbone": "mobilenetv2", "epochs": 50, "patch_epochs": 50, "holdout": HOLDOUT}
 CROPS_AN_IMAGE = 4
 
 
@@ -23,11 +21,8 @@ def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, ke
     if material.facts["image"] is None:
         raise JobFailed("margin training needs images")
     options: dict[str, Any] = DEFAULTS | recipe
-    settings = margin.Settings(
-        **{name: options[name] for name in margin.Settings.__dataclass_fields__ if name in options}
-    )
-    patients = np.random.default_rng(settings.seed).permutation(np.unique(cases.patients))
-    taught = cases.take(np.isin(cases.patients, patients[round(len(patients) * options["holdout"]) :]))
+    settings = loop.Settings.among(options)
+    taught = without_holdout(cases, options["holdout"], settings.seed)
     reading, square = within(report, 0, 0.02), (SIDE, SIDE, 3)
     stages = [
         margin.Stage(
@@ -51,12 +46,8 @@ def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, ke
     engine = material.engine
     query = "select options->>'weights', dimensions from extractors where name = %s"
     name, dimensions = engine.connection.execute(query, [options["backbone"]]).fetchall()[0]
-    # A checkpoint of other cases is not resumed: it may have seen those that are now left out.
-    key += hashlib.sha256(taught.ids.tobytes() + taught.labels.tobytes()).hexdigest()[:16]
-    tensors = margin.train(
-        Backbone(name, str(weights.find(name)), SIDE), stages, settings, within(report, 0.02, 1),
-        lambda state: engine.call("save_checkpoint", job.id, key, state), engine.call("checkpoint", job.id, key),
-    )  # fmt: skip
+    progress = progress_of(engine, job, key, taught.ids.tobytes() + taught.labels.tobytes(), within(report, 0.02, 1))
+    tensors = margin.train(Backbone(name, str(weights.find(name)), SIDE), stages, settings, progress)
     parameters = parameters_of("networks", dimensions, tensors) | {"weights": name}
     return from_images(material, Model(recipe, [], parameters, tensors, taught.ids), report)
 

@@ -7,7 +7,7 @@ from safetensors.torch import load
 
 from extractor_worker.extractors import weights
 from extractor_worker.extractors.torch_networks import Backbone
-from extractor_worker.learning import margin
+from extractor_worker.learning import loop, margin
 from tests.support.engine import drain, one, refused, until
 from tests.support.labelled import create_labelled, finished
 from tests.support.pictures import create_cases, png, vectors
@@ -127,7 +127,7 @@ def test_searches_and_uploads_go_on_during_training_and_it_can_be_cancelled(db, 
 
 
 def test_margin_training_is_seeded_resumable_and_parts_the_labels(monkeypatch):
-    monkeypatch.setattr(margin, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     random = np.random.default_rng(0)
     labels = np.arange(16) % 2
     pictures = random.integers(0, 256, (16, 2, 32, 32, 3), dtype=np.uint8)
@@ -135,9 +135,9 @@ def test_margin_training_is_seeded_resumable_and_parts_the_labels(monkeypatch):
 
     def train(seed=0, kept=None):
         backbone, checkpoints = Backbone(MOBILENET, str(weights.find(MOBILENET)), 32), []
-        settings = margin.Settings(seed, batch_size=16, learning_rate=1e-3)
+        settings = loop.Settings(seed, batch_size=16, learning_rate=1e-3)
         return (
-            load(margin.train(backbone, stages, settings, lambda *_: None, checkpoints.append, kept)),
+            load(margin.train(backbone, stages, settings, loop.Progress(keep=checkpoints.append, kept=kept))),
             checkpoints,
             backbone,
         )
@@ -147,6 +147,7 @@ def test_margin_training_is_seeded_resumable_and_parts_the_labels(monkeypatch):
     assert len(later) == 4
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
     assert not torch.equal(whole["conv_head.weight"], train(seed=1)[0]["conv_head.weight"])
+    backbone.train()  # so few steps leave the running statistics near those of ImageNet
     with torch.inference_mode():
         features = torch.nn.functional.normalize(backbone(torch.from_numpy(pictures[:, 0])))
     nearest = torch.cdist(features, features).fill_diagonal_(9).argmin(dim=1).numpy()
