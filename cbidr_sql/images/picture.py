@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from cbidr_sql.images.formats.reader import Header
 
 Pixels: TypeAlias = NDArray[Any]
 Display: TypeAlias = NDArray[np.uint8]
@@ -22,6 +25,8 @@ class Picture:
     spacing: millimetres between rows and between columns, where the file says.
     mask: after a crop to anything but a box, the pixels that belong to the region.
     frame, frames: which frame this is, from 1, and how many its file has.
+    header: what the file says of itself, if it is DICOM.
+    origin: after a crop, the picture that it was cut from.
     """
 
     display: Display
@@ -31,6 +36,8 @@ class Picture:
     mask: NDArray[np.bool_] | None = None
     frame: int = 1
     frames: int = 1
+    header: "Header | None" = field(default=None, repr=False)
+    origin: "Origin | None" = field(default=None, repr=False)
 
     @cached_property
     def values(self) -> NDArray[np.float32]:
@@ -44,3 +51,11 @@ class Picture:
     @property
     def height(self) -> int:
         return int(self.display.shape[0])
+
+
+class Origin(NamedTuple):
+    """A whole picture, and where a crop's first pixel lies in it."""
+
+    picture: Picture
+    top: int
+    left: int

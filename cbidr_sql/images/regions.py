@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from cbidr_sql.images.decoding import decode
 from cbidr_sql.images.errors import EmptyRegion, ImageError
 from cbidr_sql.images.headers import read_header
-from cbidr_sql.images.picture import Picture, Pixels
+from cbidr_sql.images.picture import Origin, Picture, Pixels
 from cbidr_sql.images.tones import flatten
 
 Kind: TypeAlias = Literal["box", "circle", "polygon"]
@@ -65,7 +65,8 @@ def crop(picture: Picture, region: str) -> Picture:
     # A colour mark outside the region must not decide whether the region is grey.
     display = np.ascontiguousarray(flatten(display))
     measure = partial(_cut_values, picture, window, tight, display.ndim)
-    return replace(picture, display=display, measure=measure, mask=None if inside.all() else inside)
+    origin = Origin(picture, int(window[0].start + rows[0]), int(window[1].start + columns[0]))
+    return replace(picture, display=display, measure=measure, mask=None if inside.all() else inside, origin=origin)
 
 
 def _cut_values(picture: Picture, window: Window, tight: Window, dimensions: int) -> Pixels:
@@ -144,4 +145,4 @@ def _locate_mask(picture: Picture, text: str) -> tuple[Window, Mask]:
     if 0 < level.min() < level.max():
         raise ImageError("the mask has no black background: save it with 0 outside the region")
     # JPEG leaves faint ripples around every edge.
-    return np.s_[:, :], level > (level.max() / 2 if header.format == "JPEG" else 0)
+    return np.s_[0:, 0:], level > (level.max() / 2 if header.format == "JPEG" else 0)

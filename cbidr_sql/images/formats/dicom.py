@@ -4,6 +4,7 @@ import struct
 import warnings
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from io import BytesIO
 from itertools import islice
 from typing import Any, BinaryIO, cast
@@ -76,7 +77,8 @@ class FileReader:
             stored = decode_stream(stream, self._syntax, self._pixel_options())
         else:
             stored, _ = self._native(index, raw=False)
-        return dicom_picture(stored, frame_attributes(self._dataset, index))
+        attributes = frame_attributes(self._dataset, index)
+        return replace(dicom_picture(stored, attributes), header=dicom_header(attributes, self.frames))
 
     def pieces(self) -> Iterator[bytes]:
         frames = self._compressed_pieces() if self._syntax.is_encapsulated else self._native_pieces()
