@@ -28,7 +28,6 @@ from cbidr_sql.sources.roots import allow
 SHOWN = 10  # items of each list, without --verbose
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER_OR_ZIP = click.Path(exists=True, path_type=Path)
-_NEED_A_TABLE = ("file_column", "region", "sheet", "encoding", "listed_only")
 
 
 def _names(_context: click.Context, _option: click.Parameter, lists: tuple[str, ...]) -> list[str]:
@@ -119,9 +118,6 @@ def _options(given: dict[str, Any]) -> Options:
         raise click.UsageError("give only one of --label, --label-pattern and --label-from-folder")
     if given["patient"] and given["patient_pattern"]:
         raise click.UsageError("give only one of --patient and --patient-pattern")
-    for option in _NEED_A_TABLE:
-        if given[option] and not given["table"]:
-            raise click.UsageError(f"--{option.replace('_', '-')} needs --table")
     if given["masks"] and not given["region"]:
         raise click.UsageError("--masks needs --region")
     if from_folder:

@@ -22,7 +22,7 @@ _MASK_NAME = re.compile(rf"(^|/){_MASK_WORD}/|(^|[-_. /]){_MASK_WORD}([-_ ]?\d+)
 # A key is a path from its last part to its first, so that an index finds all paths with one ending.
 _SCHEMA = """
     create table images (file text primary key, size integer, sha256 text, format text, frames integer,
-                         problem text, mask integer) without rowid;
+                         problem text, mask integer, shape text, series text, position real, first text) without rowid;
     create table keys (rank integer, key text, path text, primary key (key, rank, path)) without rowid;
 """
 _NAME, _STEM, _FOLDER = range(3)
@@ -37,6 +37,19 @@ class Image(NamedTuple):
     frames: int = 1
     problem: str | None = None
     mask: bool = False
+    shape: str = ""  # such as "640 x 480"
+    series: str | None = None
+    position: float | None = None
+
+
+_SELECT = f"select {', '.join(Image._fields)} from images"
+# A series stands where its first file does.
+_ORDER_SLICES = """
+    create index by_series on images (series, file);
+    update images set first = (select min(file) from images other where other.series = images.series)
+    where series is not null and position is not null;
+    create index in_order on images (first, position, file);
+"""
 
 
 class Match(NamedTuple):
@@ -84,37 +97,45 @@ class Catalogue:
                 report.note(Finding.UNREADABLE, f"{name}: {getattr(error, 'strerror', None) or error}")
             else:
                 self._add(image)
+        self.scratch.executescript(_ORDER_SLICES)
 
     def _examine(self, name: str, size: int) -> Image:
-        format, frames, problem = None, 1, None
+        image = Image(name, size, "", mask=bool(_MASK_NAME.search(_stem(name))))
         with self.folder.open(name) as file:
             known = recognise(file.read(HEAD_BYTES))
             if not known and not _EXTENSION.search(name):
                 raise NotAnImage
             try:
                 header = read_header(file)
-                format, frames = header.format, header.frames
+                image = image._replace(
+                    format=header.format,
+                    frames=header.frames,
+                    shape=f"{header.width} x {header.height}",
+                    series=header.series,
+                    position=header.slice_position,
+                )
             except ImageError as error:
                 # A DICOM report is no image. A .png that is none has been damaged, and is kept to show it.
                 if size > MAX_BYTES or (known and isinstance(error, NotAnImage)):
                     raise
-                problem = str(error)
+                image = image._replace(problem=str(error))
             file.seek(0)
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        return Image(name, size, sha256, format, frames, problem, bool(_MASK_NAME.search(_stem(name))))
+        return image._replace(sha256=sha256)
 
     def _add(self, image: Image) -> None:
-        self.scratch.execute("insert into images values (?, ?, ?, ?, ?, ?, ?)", image)
+        self.scratch.execute(f"insert into images values ({'?, ' * len(image)}?)", [*image, image.file])
         keys = [(_NAME, _key(image.file), image.file), (_STEM, _key(_stem(image.file)), image.file)]
         folders = (image.file[: slash.end()] for slash in re.finditer("/", image.file))
         keys += [(_FOLDER, _key(folder), folder) for folder in folders]
         self.scratch.executemany("insert or ignore into keys values (?, ?, ?)", keys)
 
     def images(self) -> Iterator[Image]:
-        return map(Image._make, self.scratch.execute("select * from images order by file"))
+        """By name, but the slices of a series together and by position."""
+        return map(Image._make, self.scratch.execute(f"{_SELECT} order by first, position, file"))
 
     def image(self, file: str) -> Image | None:
-        row = self.scratch.execute("select * from images where file = ?", [file]).fetchone()
+        row = self.scratch.execute(f"{_SELECT} where file = ?", [file]).fetchone()
         return Image._make(row) if row else None
 
     def files_at(self, path: str) -> Iterator[str]:

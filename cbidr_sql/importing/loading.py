@@ -11,6 +11,7 @@ from cbidr_sql.importing.attaching import releasing, settings
 from cbidr_sql.importing.options import Options
 from cbidr_sql.importing.plan import Plan
 from cbidr_sql.importing.report import Finding, Report
+from cbidr_sql.importing.slices import number_slices
 from cbidr_sql.importing.target import Target
 from cbidr_sql.importing.writing import Writer
 
@@ -54,6 +55,8 @@ def load(
                 if column not in target.table_columns:
                     target.set_heading(column, heading)
         Writer(target, plan, report).write(stage("Storing images", plan.count))
+        if plan.numbers_slices:
+            number_slices(target)
         if report.rows["added"]:
             target.run("analyze {table}")
     from_headers = {

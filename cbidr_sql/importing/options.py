@@ -13,6 +13,7 @@ class Options:
     folder: Path
     link: bool = False
     overwrite: bool = False
+    preset: str | None = None
 
     table: Path | None = None
     sheet: str | None = None

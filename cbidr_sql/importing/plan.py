@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cbidr_sql.errors import CbidrError
-from cbidr_sql.importing import fields
+from cbidr_sql.importing import fields, mias, slices
 from cbidr_sql.importing.catalogue import Catalogue, Image, open_catalogue, scratch_database
 from cbidr_sql.importing.contents import HEADER_COLUMNS, VOLUME_COLUMNS
 from cbidr_sql.importing.matching import Matches, find_file_column
@@ -19,11 +19,13 @@ from cbidr_sql.importing.options import Options
 from cbidr_sql.importing.regions import Mask, Region, Regions
 from cbidr_sql.importing.report import Finding, Report
 from cbidr_sql.importing.tables.categories import Spellings
+from cbidr_sql.importing.tables.mias import HEADINGS, INFO
 from cbidr_sql.importing.tables.table import Table
 from cbidr_sql.importing.tables.text import clean, name_key
 from cbidr_sql.importing.target import Target
 
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_NEED_A_TABLE = ("file_column", "region", "sheet", "encoding", "listed_only")
 PARENT_FOLDER = re.compile("([^/]+)/[^/]*$")
 
 
@@ -57,8 +59,7 @@ class Plan:
 
         if options.link and not options.folder.is_dir():
             raise CbidrError("--link needs a folder; unpack the zip, or import it without --link")
-        if options.table:  # before the folder, which takes long, so that a mistake in it shows at once
-            self._table = self._read_table(options.table)
+        self._choose_table()  # before the folder, which takes long, so that a mistake in it shows at once
         self.catalogue = self._scan(options.folder, report)
         if not next(self.catalogue.images(), None):
             raise CbidrError(f"there are no images in {options.folder}")
@@ -72,6 +73,17 @@ class Plan:
 
     def _scan(self, path: Path, report: Report | None = None) -> Catalogue:
         return self._stack.enter_context(open_catalogue(path, report or Report(), self._on_file))
+
+    def _choose_table(self) -> None:
+        path, stored = self.options.table, self._target.table_columns
+        if not path and (not stored or HEADINGS[-1] in stored):  # a found table must not replace the user's own
+            path = mias.find_info(self.options.folder, self._stack, self._report)
+        if path:
+            self._table = self._read_table(path)
+            if self._table.layout is INFO:
+                self.options = mias.with_defaults(self.options, self._attached)
+        elif option := next((name for name in _NEED_A_TABLE if getattr(self.options, name)), None):
+            raise CbidrError(f"--{option.replace('_', '-')} needs --table")
 
     def _read_table(self, path: Path) -> Table:
         options, scratch = self.options, self._stack.enter_context(scratch_database())
@@ -88,6 +100,9 @@ class Plan:
         typed = self.options.file_column
         self._file_position = fields.require_column(table, typed) if typed else find_file_column(table, self.catalogue)
         self._matches = Matches(table, self._file_position, self.catalogue, self._report)
+        if table.layout is INFO:
+            listed = (image for image in self.catalogue.images() if self.has_row(image.file))
+            mias.check_sizes(listed, self.options, self._report)
         if self.options.region:
             positions = [fields.require_column(table, typed) for typed in self.options.region]
             self._regions = Regions(table, positions, self._matches, self.catalogue, self.options, self._scan)
@@ -100,8 +115,10 @@ class Plan:
 
     def _choose_columns(self) -> None:
         self.count, has_frames, from_headers = 0, "frame" in self._target.columns, set[str]()
+        has_positions = slices.NUMBER in self._target.columns
         for image in self.images():
             self.count += 1
+            has_positions |= image.position is not None or (image.frames > 1 and image.format in ("DICOM", "NIfTI"))
             has_frames |= image.frames > 1
             if image.format == "DICOM":
                 from_headers.update(HEADER_COLUMNS)
@@ -116,6 +133,10 @@ class Plan:
         last["sha256"] = "text"
         if self._table:
             own = {"id", "frame", *first, *last, *_SYSTEM_COLUMNS}
+            if self.options.preset == "lung-ct":  # a table's "series" is often a number that recurs in each study
+                own |= from_headers & slices.POSITION_COLUMNS
+            if has_positions:
+                own |= {slices.NUMBER} - self._target.table_columns
             names = fields.name_columns(self._table, own, self._target)
             self._fields = fields.read_fields(
                 self._table,
@@ -136,7 +157,13 @@ class Plan:
         }
         self.headings = {f.name: self._table.headings[f.position] for f in self._fields if self._table}
         self.file_column = next((f.name for f in self._fields if f.position == self._file_position), None)
-        self.columns = first | middle | self.header_columns | last
+        self.numbers_slices = (
+            has_positions
+            and self.header_columns.keys() >= slices.POSITION_COLUMNS
+            and slices.NUMBER not in self._target.table_columns
+        )
+        numbered = {slices.NUMBER: "integer"} if self.numbers_slices else {}
+        self.columns = first | middle | self.header_columns | numbered | last
 
     def _choose_roles(self) -> dict[str, Any]:
         """Only those that this import has a word on."""
@@ -169,7 +196,7 @@ class Plan:
         return bool(self._matches and self._matches.lines(file))
 
     def images(self, report: Report | None = None) -> Iterator[Image]:
-        """Those that become cases, by name. The others go to `report`."""
+        """Those that become cases, in the order of their ids. The others go to `report`."""
         for image in self.catalogue.images():
             unlisted = self._table and not self.has_row(image.file)
             if report and (image.mask or unlisted):

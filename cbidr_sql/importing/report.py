@@ -14,6 +14,7 @@ class Finding(Enum):
     BROKEN = "broken images"
     NOT_DESCRIBED = "images that could not be described (see cbidr.failures)"
     MASK = "masks, and images that only another column names, left out"
+    FOUND_TABLE = "tables found with the images, and read"
     ABOVE_HEADER = "lines above the table's header, left out"
     ROW_WITHOUT_IMAGE = "rows without an image, left out"
     IMAGE_WITHOUT_ROW = "images without a row"

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from cbidr_sql.cli import cbidr, import_command
+from cbidr_sql.errors import CbidrError
 from cbidr_sql.sources.roots import allowed
 
 
@@ -68,10 +69,15 @@ def test_link_allows_the_folder(put, cli, folder, client):
     assert client.collections()[0]["label"] == "label"
 
 
+def test_a_region_needs_a_table(put, cli):
+    put("a.png")
+    with pytest.raises(CbidrError, match="--region needs --table"):
+        cli("cases", "--region", "roi")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--region", "roi"], "--region needs --table"),
         (["--label", "a", "--label-from-folder"], "only one of"),
         (["--patient-pattern", "("], "not a regular expression"),
         (["--type", "age=float"], "write COLUMN="),

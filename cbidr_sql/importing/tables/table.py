@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cbidr_sql.errors import CbidrError
-from cbidr_sql.importing.tables.formats import is_workbook, read_lines
+from cbidr_sql.importing.tables.formats import Source
 from cbidr_sql.importing.tables.lines import HEAD_LINES, Line
 from cbidr_sql.importing.tables.text import name_key
 
@@ -32,14 +32,16 @@ class Table:
         self.name = path.name
         self._scratch = scratch
         self.warnings: list[str] = []
-        lines = read_lines(path, encoding=encoding, sheet=sheet, headings=expected, warn=self.warnings.append)
+        source = Source(path, encoding)
+        self.layout = source.layout
+        lines = source.lines(sheet=sheet, headings=expected, warn=self.warnings.append)
         head = list(islice(lines, HEAD_LINES))
         if not head:
             raise CbidrError(f"{self.name} is empty")
         start = _header_position(head, expected)
         self.above_header = head[:start]
         self.header_line, self.headings = head[start]
-        self._store(chain(head[start + 1 :], lines), may_overhang=is_workbook(path))
+        self._store(chain(head[start + 1 :], lines), may_overhang=source.is_workbook)
 
     def _store(self, lines: Iterator[Line], *, may_overhang: bool) -> None:
         columns = ", ".join(f"c{position} text" for position in range(len(self.headings)))
