@@ -1,6 +1,5 @@
 """Descriptors as candidates: frozen, trained now, or trained before. Jobs and folds share these."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,12 +24,18 @@ class Model:
     trained_on: Ids
 
     def store(self, material: Material, name: str) -> int:
-        return int(
-            material.engine.call(
-                "add_trained", material.collection, name, Jsonb(self.recipe), self.inputs,
-                Jsonb(self.parameters), self.tensors, self.trained_on.tolist(),
-            )
-        )  # fmt: skip
+        engine, collection = material.engine, material.collection
+        with engine.connection.transaction():  # no other version of an input takes over in between
+            engine.call("lock_upkeep", collection)
+            engine.call("lock_collection", collection)
+            for input in self.inputs:
+                material.version_read(input)
+            return int(
+                engine.call(
+                    "add_trained", collection, name, Jsonb(self.recipe), self.inputs,
+                    Jsonb(self.parameters), self.tensors, self.trained_on.tolist(),
+                )
+            )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,16 @@ def frozen_inputs(material: Material) -> list[str]:
     """The untrained descriptors that read what the default one does. A probe cannot mix images and embeddings."""
     descriptors = material.descriptors
     reads = descriptors[material.default].reads
-    return [name for name, descriptor in descriptors.items() if descriptor.recipe is None and descriptor.reads == reads]
+    return [
+        name
+        for name, descriptor in descriptors.items()
+        # An earlier version that was kept for a trained descriptor is not named after its extractor.
+        if descriptor.recipe is None and descriptor.reads == reads and descriptor.extractor in (None, name)
+    ]
 
 
 def parameters_of(module: str, dimensions: int, tensors: bytes) -> dict[str, Any]:
-    return {"module": module, "dimensions": dimensions, "digest": hashlib.sha256(tensors).hexdigest()[:24]}
+    return {"module": module, "dimensions": dimensions, "digest": extractors.digest(tensors)}
 
 
 def on_those_left_out(vectors: Callable[[Ids], Floats], trained_on: Ids, model: Model | None = None) -> Candidate:

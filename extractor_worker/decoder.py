@@ -20,6 +20,7 @@ Step = Callable[["Picture"], Any]
 
 
 def _serve(pipe: Connection, time_limit: int) -> None:
+    """Answers once for the decoding and then once for each step, so that a crash shows whose it was."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     pipe.send(None)
     while True:
@@ -27,18 +28,27 @@ def _serve(pipe: Connection, time_limit: int) -> None:
             source, allowed, steps = pipe.recv()
         except EOFError:
             return
-        signal.alarm(time_limit)  # unhandled, it ends even a codec that is stuck in C, and an orphan too
-        try:
-            picture = open_source(source, allowed)
-            reply: Any = [step(picture) for step in steps]
-        except (ImageError, Unavailable, OSError) as error:
-            reply = error
-        except ImportError as error:
-            reply = Unavailable(f"a decoder is not installed: {error}")
-        except Exception as error:
-            reply = ImageError(f"the image could not be prepared ({type(error).__name__})")
+        picture = _attempt(time_limit, open_source, source, allowed)
+        if isinstance(picture, Exception):
+            pipe.send(picture)
+            continue
+        pipe.send(None)
+        for step in steps:
+            pipe.send(_attempt(time_limit, step, picture))
+
+
+def _attempt(time_limit: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    signal.alarm(time_limit)  # unhandled, it ends even a codec that is stuck in C, and an orphan too
+    try:
+        return function(*arguments)
+    except (ImageError, Unavailable, OSError) as error:
+        return error
+    except ImportError as error:
+        return Unavailable(f"a library is not installed: {error}")
+    except Exception as error:
+        return ImageError(f"the image could not be prepared ({type(error).__name__})")
+    finally:
         signal.alarm(0)
-        pipe.send(reply)
 
 
 class Decoder:
@@ -47,22 +57,36 @@ class Decoder:
         self._child: tuple[BaseProcess, Connection] | None = None
 
     def prepare(self, source: Source, steps: Sequence[Step]) -> list[Any]:
-        """Each step's result on the one decoded picture. Raises ImageError for the image's own faults."""
-        # A child may have been killed for another reason, so an image is blamed only for a second crash.
-        for _ in range(2):
+        """Each step's result on the one decoded picture, or its error in that place.
+
+        Raises ImageError for an image that cannot be decoded.
+        """
+        results: list[Any] = []
+        crashed_at = None
+        while len(results) < len(steps):
             process, pipe = self._child = self._child or self._start()
+            decoded = False
             try:
-                pipe.send((source, roots.allowed() if isinstance(source.image, str) else [], steps))
-                reply = pipe.recv()
+                pipe.send((source, roots.allowed() if isinstance(source.image, str) else [], steps[len(results) :]))
+                refusal = pipe.recv()
+                decoded = refusal is None
+                while decoded and len(results) < len(steps):
+                    results.append(pipe.recv())
             except (EOFError, OSError):
                 self.close()
+                stage = "preparing" if decoded else "decoding"
                 if process.exitcode == -signal.SIGALRM:
-                    raise ImageError(f"decoding took longer than {self.time_limit} seconds") from None
-                continue
-            if isinstance(reply, Exception):
-                raise reply
-            return list(reply)
-        raise ImageError(f"the decoder crashed on this image (exit status {process.exitcode})")
+                    refusal = ImageError(f"{stage} took longer than {self.time_limit} seconds")
+                elif crashed_at == (stage, len(results)):
+                    refusal = ImageError(f"{stage} crashed on this image (exit status {process.exitcode})")
+                else:  # a child may have been killed for another reason, so only a second crash is blamed
+                    crashed_at = stage, len(results)
+                    continue
+                if decoded:
+                    results.append(refusal)
+            if not decoded:
+                raise refusal
+        return results
 
     def close(self) -> None:
         child, self._child = self._child, None

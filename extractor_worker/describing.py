@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import psycopg
+from numpy.typing import NDArray
 from pgvector import Vector
 
 from cbidr_sql.errors import Unavailable, one_line
@@ -14,9 +15,11 @@ from cbidr_sql.images.errors import EmptyRegion, ImageError
 from cbidr_sql.sources import Source
 from cbidr_sql.sources.rows import read_row
 from extractor_worker import extractors
-from extractor_worker.decoder import Decoder
+from extractor_worker.decoder import Decoder, Step
 from extractor_worker.engine import Engine
 from extractor_worker.extractors import Extractor
+
+LONGEST_VECTOR = 1e18  # past it, float32 distances overflow
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Ready:
 
     extractor: Extractor
     inputs: Sequence[int] = ()
+    dimensions: int | None = None
 
 
 def model_of(engine: Engine, model: int) -> bytes:
@@ -46,12 +50,12 @@ def load_extractors(
 ) -> tuple[dict[int, Ready], Unavailable | None]:
     """The extractors that are ready, by descriptor, and why another is not."""
     ready, missing = {}, None
-    for descriptor, module, options, inputs, model in engine.rows("extractors_for", collection):
+    for descriptor, module, options, inputs, model, dimensions in engine.rows("extractors_for", collection):
         if wanted is None or descriptor in wanted:
             try:
                 extractor = extractors.load(module, options, model and partial(model_of, engine, model))
                 engine.call("check_fingerprint", descriptor, extractor.fingerprint)
-                ready[descriptor] = Ready(extractor, inputs)
+                ready[descriptor] = Ready(extractor, inputs, dimensions)
             except (Unavailable, psycopg.errors.ObjectNotInPrerequisiteState) as error:
                 missing = Unavailable(one_line(error))
     return ready, missing
@@ -72,34 +76,69 @@ def describe(
     """Each descriptor's results, for the descriptors wanted of each id. An image is decoded once for all.
 
     `results_of` is asked for a descriptor's inputs after those have been yielded. An id that it lacks gets no result.
+    An error that is no row's fault is raised at the end, so that it holds up no other descriptor.
     """
     inputs: dict[int, dict[int, Any]] = {descriptor: {} for descriptor in ready}
+    errors: list[Exception] = []
     for id, descriptors in wanted.items():
         steps = {d: step for d in descriptors if d in ready and (step := ready[d].extractor.step)}
-        if steps:
-            prepared = _prepare(id, source_of(id), list(dict.fromkeys(steps.values())), decoder)
-            for descriptor, step in steps.items():
-                inputs[descriptor][id] = prepared if isinstance(prepared, Result) else prepared[step]
+        for descriptor, input in prepare_inputs(id, steps, source_of, decoder).items():
+            if isinstance(input, Exception):
+                errors.append(input)
+            else:
+                inputs[descriptor][id] = input
 
     for descriptor, entry in ready.items():
         if entry.inputs:
             ids = [id for id, descriptors in wanted.items() if descriptor in descriptors]
             inputs[descriptor] = _gather(ids, [{r.id: r for r in results_of(input, ids)} for input in entry.inputs])
-        results = [input for input in inputs[descriptor].values() if isinstance(input, Result)]
-        if batch := {id: input for id, input in inputs[descriptor].items() if not isinstance(input, Result)}:
-            for id, vector in zip(batch, entry.extractor.describe(list(batch.values())), strict=True):
-                finite = np.isfinite(vector).all()
-                results.append(
-                    Result(id, Vector(vector)) if finite else Result(id, cause="the descriptor is not finite")
-                )
-        yield descriptor, results
+        try:
+            results = describe_inputs(entry, inputs[descriptor])
+        except Exception as error:
+            errors.append(error)
+        else:
+            yield descriptor, results
+    if errors:
+        raise errors[0]
 
 
-def _prepare(id: int, source: Source | None, steps: list[Any], decoder: Decoder) -> dict[Any, Any] | Result:
+def prepare_inputs(
+    id: int, steps: Mapping[int, Step], source_of: Callable[[int], Source | None], decoder: Decoder
+) -> dict[int, Any]:
+    """For each descriptor its input, or its Result if the row gives none, or the error that makes it wait."""
+    if not steps:
+        return {}
+    source, distinct = source_of(id), list(dict.fromkeys(steps.values()))
     try:
-        return Result(id) if source is None else dict(zip(steps, decoder.prepare(source, steps), strict=True))
+        outputs = decoder.prepare(source, distinct) if source else [None] * len(distinct)
     except ImageError as error:
-        return Result(id, cause=None if isinstance(error, EmptyRegion) else str(error))
+        outputs = [error] * len(distinct)
+    return {descriptor: _input(id, outputs[distinct.index(step)]) for descriptor, step in steps.items()}
+
+
+def _input(id: int, output: Any) -> Any:
+    if output is None or isinstance(output, EmptyRegion):
+        return Result(id)
+    return Result(id, cause=str(output)) if isinstance(output, ImageError) else output
+
+
+def describe_inputs(entry: Ready, inputs: Mapping[int, Any]) -> list[Result]:
+    """An input that is a Result already stays as it is."""
+    results = [input for input in inputs.values() if isinstance(input, Result)]
+    if batch := {id: input for id, input in inputs.items() if not isinstance(input, Result)}:
+        vectors = entry.extractor.describe(list(batch.values()))
+        results += [_result(id, vector, entry.dimensions) for id, vector in zip(batch, vectors, strict=True)]
+    return results
+
+
+def _result(id: int, vector: NDArray[np.float32] | None, dimensions: int | None) -> Result:
+    if vector is None:
+        return Result(id)
+    if dimensions and len(vector) != dimensions:
+        return Result(id, cause=f"the extractor gave {len(vector)} numbers, and the descriptor has {dimensions}")
+    if not np.linalg.norm(vector.astype(np.float64)) <= LONGEST_VECTOR:
+        return Result(id, cause="the descriptor is not finite, or longer than 1e18")
+    return Result(id, Vector(vector))
 
 
 def _gather(ids: list[int], inputs: list[dict[int, Result]]) -> dict[int, Any]:

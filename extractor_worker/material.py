@@ -2,21 +2,19 @@
 
 import json
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cbidr_sql.images.errors import ImageError
+from cbidr_sql.errors import Unavailable
 from extractor_worker import extractors
 from extractor_worker.decoder import Decoder, Step
-from extractor_worker.describing import Ready, describe, source_reader
-from extractor_worker.engine import Engine, cores
+from extractor_worker.decoders import Decoders
+from extractor_worker.describing import Ready, Result, describe, prepare_inputs, source_reader
+from extractor_worker.engine import Engine
 from extractor_worker.extractors import Extractor
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning.cases import UNKNOWN, Attribute, Cases, Floats, Ids
@@ -38,6 +36,8 @@ class Material:
         engine.call("lock_upkeep", collection)  # lets an attach that is under way end; a later one is refused
         self.facts: dict[str, Any] = self._one("select to_jsonb(collection_for_worker(%s))")
         self._vectors: dict[str, dict[int, Floats | None]] = {}
+        self._versions: dict[str, int] = {}
+        self._fitted: dict[str, Extractor] = {}
 
     @property
     def descriptors(self) -> dict[str, Any]:
@@ -61,8 +61,9 @@ class Material:
     def settle(self, report: Report) -> None:
         """Wait until the other lanes have described every row."""
         query = """
-            select count(*) filter (where kind = 'describe'), count(*) > 0 or needs_upkeep(%(id)s), min(message)
-            from jobs where collection = %(id)s and kind in ('describe', 'upkeep') and finished is null"""
+            select count(*) filter (where kind = 'describe'),
+                   count(*) > 0 or needs_upkeep(%(id)s) or needs_fit(%(id)s), min(message)
+            from jobs where collection = %(id)s and kind in ('describe', 'fit', 'upkeep') and finished is null"""
         most, pause = 1, 0.02
         while True:
             left, busy, held_up = self.engine.connection.execute(query, {"id": self.collection}).fetchall()[0]
@@ -90,22 +91,51 @@ class Material:
         return Cases(np.array([row.id for row in rows], np.int64), labels, classes, patients, attributes)
 
     def vectors(self, name: str, ids: Ids, report: Report = lambda *_: None) -> Floats:
-        """NaN for a row that has none. A pretrained descriptor that the collection lacks is computed, not stored."""
+        """NaN for a row that has none. An untrained descriptor that the collection lacks is computed, not stored."""
         known = self._vectors.setdefault(name, {})
         if missing := [id for id in ids.tolist() if id not in known]:
             known |= dict.fromkeys(missing)
-            if stored := self.descriptors.get(name):
+            if version := self.version_read(name):
                 for start in range(0, len(missing), 2000):
                     query = "select id, v from results_of(%s, %s) where v is not null"
-                    rows = self.engine.connection.execute(
-                        query, [stored.id, missing[start : start + 2000]], binary=True
-                    )
+                    rows = self.engine.connection.execute(query, [version, missing[start : start + 2000]], binary=True)
                     known |= {id: vector.to_numpy() for id, vector in rows}
             else:
-                query = "select module, options from extractors where name = %s"
-                extractor = extractors.load(*self.engine.connection.execute(query, [name]).fetchall()[0])
+                extractor = self._extractor(name, missing)
                 known |= self.compute(extractor, missing, lambda share, _: report(share, f"computing {name}"))
         return stacked(known, ids)
+
+    def version_read(self, name: str) -> int | None:
+        """The stored descriptor's id. If a refit has taken over since it was first read, the job must start again."""
+        stored = self.descriptors.get(name)
+        if stored and stored.recipe is None and self._versions.setdefault(name, stored.id) != stored.id:
+            raise Unavailable(f'descriptor "{name}" has got a new version meanwhile')
+        return int(stored.id) if stored else None
+
+    def _extractor(self, name: str, ids: list[int]) -> Extractor:
+        """One that needs a fit gets it once, on a sample of the first ids that are asked for."""
+        query = "select module, options, sample from extractors where name = %s"
+        module, options, sample = self.engine.connection.execute(query, [name]).fetchall()[0]
+        if sample is None:
+            return extractors.load(module, options)
+        if name not in self._fitted:
+            steps = {0: extractors.module(module).step(options)}
+            source_of, inputs = source_reader(self.engine, self.collection), []
+            with Decoders() as decoders:
+                for input in decoders.map(
+                    lambda id, decoder: prepare_inputs(id, steps, source_of, decoder)[0],
+                    np.random.default_rng(0).permutation(ids).tolist(),
+                ):
+                    if isinstance(input, Exception):
+                        raise input
+                    if not isinstance(input, Result):
+                        inputs.append(input)
+                    if len(inputs) == sample:
+                        break
+            if not inputs:
+                raise JobFailed(f'no image has anything for descriptor "{name}" to be fitted on')
+            self._fitted[name] = extractors.fit(module, options, inputs)[1]
+        return self._fitted[name]
 
     def described(self, cases: Cases, names: Iterable[str], report: Report = lambda *_: None) -> Cases:
         """Those that have all these descriptors. Raises JobFailed if they are too few to learn from."""
@@ -136,11 +166,11 @@ class Material:
 
         def batch(part: list[int], decoder: Decoder) -> None:
             for n in part:
-                try:
-                    if source := source_of(int(ids[n])):
-                        pictures[n] = decoder.prepare(source, [step])[0]
-                except ImageError:
-                    continue  # it has changed since it was described
+                picture = prepare_inputs(int(ids[n]), {0: step}, source_of, decoder)[0]
+                if isinstance(picture, Exception):
+                    raise picture
+                if not isinstance(picture, Result):  # else it has changed since it was described
+                    pictures[n] = picture
 
         _on_every_core(list(range(len(ids))), batch, lambda share: report(share, "reading the images"))
         return pictures
@@ -178,19 +208,8 @@ def _number(texts: Iterable[str | None]) -> tuple[list[str], NDArray[np.intp]]:
 def _on_every_core(
     items: list[int], work: Callable[[list[int], Decoder], None], report: Callable[[float], None]
 ) -> None:
-    own = threading.local()
-    with ExitStack() as cleanup:
-
-        def run(start: int) -> int:
-            if not hasattr(own, "decoder"):
-                own.decoder = Decoder()
-                cleanup.callback(own.decoder.close)
-            work(items[start : start + BATCH], own.decoder)
-            return start
-
-        pool = ThreadPoolExecutor(cores())
-        try:
-            for start in pool.map(run, range(0, len(items), BATCH)):
-                report(start / len(items))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    starts = range(0, len(items), BATCH)
+    with Decoders() as decoders:
+        batches = decoders.map(work, (items[start : start + BATCH] for start in starts))
+        for start, _ in zip(starts, batches, strict=True):
+            report(start / len(items))

@@ -1,14 +1,21 @@
 """Extractors: arrays in, arrays out. A module here has `make(options, model) -> Extractor`.
 
 A pretrained one has a row in sql/1_registry, and no model. A trained one gets its model as safetensors.
+
+One whose row has a `sample` is fitted on the collection, without labels. Its module also has
+    step(options) -> the extractor's step, before there is a model
+    fit(inputs, options) -> the model as safetensors, from that step's outputs for 1 to `sample` images
+The sample's inputs are held in memory together. `make` then gets the model, and its "digest" among the options.
 """
 
+import hashlib
 import json
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from cbidr_sql.errors import Unavailable
@@ -28,15 +35,18 @@ class Extractor(Protocol):
     def step(self) -> Callable[["Picture"], Any] | None:
         """Makes the input from the picture, in the decoding process. Extractors with equal steps share it.
 
-        With None, the input is the list of the vectors of the descriptor's own inputs.
+        It returns None where there is nothing to describe, and raises ImageError to fail the row with a cause.
+        Neither touches the descriptors of other steps.
+
+        Without a step, the input is the list of the vectors of the descriptor's own inputs.
         """
 
     @property
     def fingerprint(self) -> str:
         """Differs whenever the vectors would: other weights, another preparation."""
 
-    def describe(self, inputs: Sequence[Any]) -> "NDArray[np.float32]":
-        """A row for each input. Several threads call this at once."""
+    def describe(self, inputs: Sequence[Any]) -> Iterable["NDArray[np.float32] | None"]:
+        """A vector for each input, or None where there is nothing to describe. Several threads call this at once."""
 
 
 _loaded: dict[str, Extractor] = {}
@@ -44,24 +54,38 @@ _missing: dict[str, tuple[float, str]] = {}
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
-def make(module: str, options: dict[str, Any], model: bytes | None) -> Extractor:
-    extractor: Extractor = import_module(f"{__name__}.{module}").make(options, model)
+def module(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
+
+
+def digest(model: bytes) -> str:
+    return hashlib.sha256(model).hexdigest()[:24]
+
+
+def make(name: str, options: dict[str, Any], model: bytes | None) -> Extractor:
+    extractor: Extractor = module(name).make(options, model)
     return extractor
 
 
-def load(module: str, options: dict[str, Any], model: Callable[[], bytes] | None = None) -> Extractor:
+def fit(name: str, options: dict[str, Any], inputs: Sequence[Any]) -> tuple[bytes, Extractor]:
+    """A model for these outputs of the module's step, and the extractor that has it."""
+    model = module(name).fit(inputs, options)
+    return model, make(name, options | {"digest": digest(model)}, model)
+
+
+def load(name: str, options: dict[str, Any], model: Callable[[], bytes] | None = None) -> Extractor:
     """The process's one instance. Raises Unavailable while what it needs is missing.
 
-    A trained extractor's options hold its model's digest.
+    A trained or fitted extractor's options hold its model's digest.
     """
-    key = json.dumps([module, options], sort_keys=True)
+    key = json.dumps([name, options], sort_keys=True)
     with _locks[key]:
         if key not in _loaded:
             until, cause = _missing.get(key, (0.0, ""))
             if time.monotonic() < until:
                 raise Unavailable(cause)
             try:
-                _loaded[key] = make(module, options, model() if model else None)
+                _loaded[key] = make(name, options, model() if model else None)
             except Unavailable as error:
                 _missing[key] = (time.monotonic() + RETRY_SECONDS, str(error))
                 raise

@@ -15,7 +15,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
     wanted = dict(engine.rows("rows_of_job", job.collection, job.id))
     ready, missing = load_extractors(engine, job.collection, {d for listed in wanted.values() for d in listed})
     for descriptor, results in describe(wanted, ready, source_reader(engine, job.collection), decoder, results_of):
-        _store(job, engine, descriptor, results)
+        store(job, engine, descriptor, results)
     if missing:
         raise missing
     if any(entry.inputs for entry in ready.values()) and engine.rows("rows_of_job", job.collection, job.id):
@@ -25,10 +25,10 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
 def give_up(job: Job, engine: Engine, cause: str) -> None:
     for row in engine.rows("rows_of_job", job.collection, job.id):
         for descriptor in row.descriptors:
-            _store(job, engine, descriptor, [Result(row.id, cause=f"the worker met an error: {cause}")])
+            store(job, engine, descriptor, [Result(row.id, cause=f"the worker met an error: {cause}")])
 
 
-def _store(job: Job, engine: Engine, descriptor: int, results: list[Result]) -> None:
+def store(job: Job, engine: Engine, descriptor: int, results: list[Result]) -> None:
     engine.call(
         "store_results", job.collection, job.id, descriptor,
         [result.id for result in results], [result.vector for result in results],

@@ -18,6 +18,8 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
     if fold(engine, job.collection) >= WORTH_A_VACUUM:
         _vacuum(engine, job.collection, "log")
     engine.call("activate_versions", job.collection)
+    if engine.rows("outgrown_fits", job.collection):
+        engine.call("start_refits", job.collection, False)
     for descriptor, work in engine.rows("due_index_work", job.collection):
         with engine.connection.transaction():
             engine.call("lock_upkeep", job.collection)

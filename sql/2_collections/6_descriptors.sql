@@ -1,12 +1,19 @@
 -- Adding and dropping a collection's descriptors.
 
+create or replace function cbidr_engine.dependent_of(descriptor int) returns text
+language sql stable
+return (select min(x.name) from cbidr_engine.descriptors x where descriptor = any(x.inputs) and x.state <> 'retired');
+
+-- What a version is called once a refit has replaced it, while trained descriptors still need it.
+create or replace function cbidr_engine.kept_name(d cbidr_engine.descriptors) returns text
+language sql immutable
+return d.extractor || '@' || d.version::text;
+
 -- A descriptor that others are computed from must stay as it is.
 create or replace function cbidr_engine.check_unused(c cbidr_engine.collection, name text) returns void
 language plpgsql stable as $$
 declare
-    dependent text := (
-        select min(x.name) from descriptors d join descriptors x on d.id = any(x.inputs) and x.state <> 'retired'
-        where d.collection = c.id and d.name = check_unused.name);
+    dependent text := (select min(dependent_of(d.id)) from descriptors d where d.collection = c.id and d.name = check_unused.name);
 begin
     if dependent is not null then
         raise dependent_objects_still_exist using
@@ -21,7 +28,10 @@ language plpgsql as $$
 declare
     current descriptors;
 begin
-    perform lock_upkeep(c.id), lock_collection(c.id), check_unused(c, d.name);
+    perform lock_upkeep(c.id), lock_collection(c.id);
+    if not exists (select from extractors e where e.name = d.extractor and e.sample is not null) then
+        perform check_unused(c, d.name);  -- a fitted one's old version is kept instead
+    end if;
     select * into current from descriptors x where x.collection = c.id and x.name = d.name and x.state = 'active';
     insert into descriptors (collection, name, version, place, extractor, recipe, inputs, reads, dimensions, distances, state)
     select c.id, d.name, 1 + coalesce(max(x.version) filter (where x.name = d.name), 0),

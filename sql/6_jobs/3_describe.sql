@@ -15,14 +15,16 @@ begin
     return c;
 end $$;
 
+-- Those that can describe: one that is fitted on the collection needs its model first.
 create or replace function cbidr_engine.extractors_for(collection int)
-returns table (descriptor int, module text, options jsonb, inputs int[], model bigint)
+returns table (descriptor int, module text, options jsonb, inputs int[], model bigint, dimensions int)
 language sql stable set search_path from current as $$
-    select d.id, coalesce(e.module, m.parameters->>'module'), coalesce(e.options, m.parameters), d.inputs, m.id
+    select d.id, coalesce(e.module, m.parameters->>'module'), coalesce(e.options, '{}') || coalesce(m.parameters, '{}'),
+           d.inputs, m.id, d.dimensions
     from descriptors d
     left join extractors e on e.name = d.extractor
     left join models m on m.descriptor = d.id and m.kind = 'extractor'
-    where d.collection = $1 and d.state <> 'retired' and (e.name is not null or m.id is not null)
+    where d.collection = $1 and d.state <> 'retired' and ((e.name is not null and e.sample is null) or m.id is not null)
     order by d.id  -- inputs come first
 $$;
 
@@ -47,8 +49,8 @@ begin
     select * into d from descriptors x where x.id = descriptor and x.fingerprint <> $2;
     if found then
         raise object_not_in_prerequisite_state using
-            message = format('version %s of descriptor "%s" was computed with other weights than this worker has', d.version, d.name),
-            hint = format('Give the worker the same weights, or compute a new version: '
+            message = format('version %s of descriptor "%s" was computed with other weights or code than this worker has', d.version, d.name),
+            hint = format('Give the worker the same ones, or compute a new version: '
                           'SELECT cbidr.add_descriptor(%L, %L, renew => true);', (collection_by_id(d.collection)).source, d.name);
     end if;
 end $$;
@@ -92,24 +94,28 @@ begin
     using job, descriptor, ids, vectors, causes;
 end $$;
 
-create or replace function cbidr_engine.store_upload(upload bigint, descriptor int, v vector) returns void
+create or replace function cbidr_engine.store_upload(upload bigint, descriptor int, v vector, cause text default null) returns void
 language sql set search_path from current as $$
-    insert into upload_vectors values ($1, $2, $3) on conflict do nothing
+    insert into upload_vectors (upload, descriptor, v, cause) values ($1, $2, $3, $4) on conflict do nothing
 $$;
 
 -- Puts (row, descriptor) pairs into jobs of a few rows each, with all of a row's descriptors in one.
+-- Those of a descriptor that has yet to be fitted get job 0.
 create or replace function cbidr_engine.queue_rows(collection int, ids bigint[], descriptors int[]) returns void
 language plpgsql as $$
 begin
     execute format($sql$
-        with wanted as (
-            select id, descriptor, (dense_rank() over (order by id) - 1) / 32 as batch from unnest($2, $3) as pair(id, descriptor)
+        with pairs as (
+            select id, descriptor, descriptor in (select descriptor from unfitted($1)) as waits from unnest($2, $3) as pair(id, descriptor)
+        ), wanted as (
+            select id, descriptor, (dense_rank() over (order by id) - 1) / 32 as batch from pairs where not waits
         ), made as (
             insert into jobs (collection, kind, options)
             select $1, 'describe', jsonb_build_object('batch', batch) from wanted group by batch order by batch
             returning id as job, (options->>'batch')::bigint as batch
         )
         insert into %s select id, descriptor, job from wanted join made using (batch)
+        union all select id, descriptor, 0 from pairs where waits
         on conflict (id, descriptor) do update set job = excluded.job
         $sql$, store('pending', collection))
     using collection, ids, descriptors;
@@ -121,7 +127,8 @@ begin
     perform lock_collection(collection);
     execute format($sql$
         with failed as (
-            delete from %s where cause is not null and descriptor in (select descriptor from extractors_for($1))
+            delete from %s where cause is not null
+                and descriptor in (select descriptor from extractors_for($1) union select descriptor from unfitted($1))
             returning id, descriptor)
         select queue_rows($1, array_agg(id), array_agg(descriptor)) from failed
         $sql$, store('skips', collection))

@@ -62,6 +62,9 @@ declare
     wanted_rows bigint[];
     wanted_descriptors int[];
 begin
+    if 'all' = any(changes) then  -- what was fitted on the former rows says nothing of these
+        perform start_refits(c.id, true);
+    end if;
     for d in select * from descriptors x where x.collection = c.id and x.state <> 'retired' loop
         if 'all' = any(changes) or not d.queued then
             void := null;

@@ -33,9 +33,17 @@ language plpgsql stable as $$
 begin
     return query execute format(
         'select * from descriptors d where d.collection = $1 and d.state = ''building'' and d.queued '
-        'and not exists (select from %s where descriptor = d.id)', store('pending', collection))
+        'and not exists (select from %s where descriptor = d.id) and d.id not in (select descriptor from unfitted($1))',
+        store('pending', collection))
     using collection;
 end $$;
+
+-- Earlier versions that were kept for trained descriptors which have gone since.
+create or replace function cbidr_engine.unused_versions(collection int) returns setof text
+language sql stable set search_path from current as $$
+    select d.name from descriptors d
+    where d.collection = $1 and d.state = 'active' and d.name = kept_name(d) and dependent_of(d.id) is null
+$$;
 
 create or replace function cbidr_engine.needs_upkeep(collection int) returns boolean
 language plpgsql stable as $$
@@ -47,6 +55,8 @@ begin
         or exists (select from descriptors d where d.collection = $1 and not d.queued)
         or exists (select from collections c where c.id = $1 and c.changes_until_refit <= 0)
         or exists (select from ready_versions(collection))
+        or exists (select from outgrown_fits(collection))
+        or exists (select from unused_versions(collection))
         or exists (select from due_index_work(collection));
 end $$;
 
@@ -86,18 +96,27 @@ begin
     end loop;
 end $$;
 
--- A new version takes over when no row is pending. The old one stays a little for searches under way.
+-- A new version takes over when no row is pending. The old one stays a little for searches under way or,
+-- as a descriptor of its own, for as long as a trained one is computed from it.
 create or replace function cbidr_engine.activate_versions(collection int) returns void
 language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
 declare
     d descriptors;
+    former descriptors;
 begin
+    perform remove_descriptor(collection_by_id(collection), name) from unused_versions(collection) name;
     perform lock_collection(collection);
     for d in select * from ready_versions(collection) loop
-        with swapped as (
-            update descriptors x set state = 'retired', retired = now()
-            where x.collection = d.collection and x.name = d.name and x.state = 'active' returning id)
-        update descriptors x set state = 'active' where x.id = d.id and (select count(*) from swapped) = 1;
+        select * into former from descriptors x where x.collection = d.collection and x.name = d.name and x.state = 'active';
+        continue when not found;
+        if dependent_of(former.id) is null then
+            update descriptors set state = 'retired', retired = now() where id = former.id;
+        else
+            update descriptors
+            set name = kept_name(former), place = (select max(x.place) + 1 from descriptors x where x.collection = d.collection)
+            where id = former.id;
+        end if;
+        update descriptors set state = 'active' where id = d.id;
     end loop;
 end $$;
 

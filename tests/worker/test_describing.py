@@ -39,7 +39,8 @@ def eager(name, data):
 def test_every_network_equals_eager_pytorch_and_one_decode_serves_all(db, url, client, monkeypatch):
     networks = dict(
         db.execute(
-            "select name, options->>'weights' from cbidr_engine.extractors where not options ? 'layers'"
+            "select name, options->>'weights' from cbidr_engine.extractors "
+            "where module = 'networks' and not options ? 'layers'"
         ).fetchall()
     )
     assert networks.keys() == {"mobilenetv2", "densenet121", "resnet50", "efficientnet_b0", "dinov2_small"}

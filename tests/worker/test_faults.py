@@ -129,21 +129,30 @@ def test_a_worker_leaves_when_idle(start_worker):
 
 
 class Crash:
+    """Ends the decoding process before it has a picture."""
+
     def __reduce__(self):
         return os.abort, ()
 
 
-class Hang:
+class Step:
+    def __init__(self, body):
+        self.body = body
+
     def __reduce__(self):
-        return eval, ("lambda picture: __import__('time').sleep(60)",)
+        return eval, (f"lambda picture: {self.body}",)
 
 
-@pytest.mark.parametrize(("step", "cause"), [(Crash(), "crashed"), (Hang(), "longer than 1 seconds")])
-def test_a_decoder_that_crashes_or_hangs_takes_no_other_image(step, cause):
+def test_a_crash_or_a_hang_takes_no_other_step_and_no_other_image():
     decoder = Decoder(time_limit=1)
     try:
-        with pytest.raises(ImageError, match=cause):
-            decoder.prepare(Source(png(0)), [step])
+        with pytest.raises(ImageError, match="decoding crashed"):
+            decoder.prepare(Source(png(0)), [Crash()])
+        bodies = ["1", "__import__('os').abort()", "2", "__import__('time').sleep(60)", "1 / 0", "None"]
+        assert list(map(str, decoder.prepare(Source(png(0)), list(map(Step, bodies))))) == [
+            "1", "preparing crashed on this image (exit status -6)", "2", "preparing took longer than 1 seconds",
+            "the image could not be prepared (ZeroDivisionError)", "None",
+        ]  # fmt: skip
         assert decoder.prepare(Source(png(1)), [Square(8)])[0].shape == (8, 8, 3)
         os.kill(decoder._child[0].pid, signal.SIGKILL)  # between images, this is no image's fault
         time.sleep(0.05)

@@ -1,0 +1,1 @@
+grant execute on function cbidr_engine.start_refits to cbidr_worker;
