@@ -9,10 +9,10 @@ from psycopg.rows import RowFactory, class_row, dict_row, scalar_row
 
 from cbidr_sql.client import startup
 from cbidr_sql.client.arguments import Query, as_vector, named
-from cbidr_sql.client.results import Alternative, Diagnosis, Match, Neighbour
+from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Pair
 from cbidr_sql.database import named_url
 
-__all__ = ["Alternative", "Client", "Diagnosis", "Match", "Neighbour", "Query"]
+__all__ = ["Alternative", "Client", "Diagnosis", "Fused", "Match", "Neighbour", "Pair", "Query"]
 
 Row = TypeVar("Row")
 
@@ -62,6 +62,7 @@ class Client:
         label: str | None = None,
         patient: str | None = None,
         series: str | None = None,
+        concepts: str | None = None,
         descriptors: Sequence[str] | None = None,
         coding: Mapping[str, Any] | None = None,
     ) -> None:
@@ -69,7 +70,7 @@ class Client:
         self._call(
             "attach", scalar_row, collection=collection, key=key, image=image, frame=frame, region=region,
             embedding=embedding, clinical=None if clinical is None else list(clinical), label=label,
-            patient=patient, series=series, descriptors=descriptors, coding=coding,
+            patient=patient, series=series, concepts=concepts, descriptors=descriptors, coding=coding,
         )  # fmt: skip
 
     def detach(self, collection: str) -> None:
@@ -84,6 +85,13 @@ class Client:
     def configure(self, collection: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the settings in force. A None in `settings` restores that default."""
         return dict(self._call("configure", scalar_row, collection=collection, settings=settings)[0])
+
+    def apply_preset(self, collection: str, name: str) -> None:
+        self._call("apply_preset", scalar_row, collection=collection, name=name)
+
+    def set_vocabulary(self, collection: str, vocabulary: Sequence[Mapping[str, str | None]]) -> None:
+        """Each entry has "concept", and may have "name" and "semantic_type"."""
+        self._call("set_vocabulary", scalar_row, collection=collection, vocabulary=vocabulary)
 
     def submit(self, collection: str, job: str, options: Mapping[str, Any] | None = None) -> int:
         return int(self._call("submit", scalar_row, collection=collection, job=job, options=options)[0])
@@ -125,6 +133,51 @@ class Client:
 
     def knn(self, collection: str, **query: Unpack[Query]) -> list[Neighbour]:
         return self._call("knn", class_row(Neighbour), collection=collection, **query)
+
+    def within(self, collection: str, radius: float, **query: Unpack[Query]) -> list[Neighbour]:
+        """All rows within the radius, unless `k` is given."""
+        return self._call("within", class_row(Neighbour), collection=collection, radius=radius, **query)
+
+    def diverse(self, collection: str, **query: Unpack[Query]) -> list[Neighbour]:
+        return self._call("diverse", class_row(Neighbour), collection=collection, **query)
+
+    def pairs(self, collection: str, radius: float, **query: Unpack[Query]) -> list[Pair]:
+        """It takes `descriptor`, `distance`, `among`, `filter` and `same_patient`."""
+        return self._call("pairs", class_row(Pair), collection=collection, radius=radius, **query)
+
+    def fuse(
+        self,
+        collection: str,
+        criteria: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        method: str | None = None,
+        clinical: Mapping[str, Any] | None = None,
+        concepts: Sequence[str] | None = None,
+        **query: Unpack[Query],
+    ) -> list[Fused]:
+        return self._call(
+            "fuse", class_row(Fused), collection=collection, criteria=criteria, method=method, clinical=clinical,
+            concepts=None if concepts is None else list(concepts), **query,
+        )  # fmt: skip
+
+    def mark(
+        self,
+        collection: str,
+        id: int,
+        relevant: bool | None,
+        *,
+        like_id: int | None = None,
+        like_upload: int | None = None,
+    ) -> None:
+        """Store that row `id` is relevant to the query, or is not. None removes the mark."""
+        query = {"like_id": like_id, "like_upload": like_upload}
+        self._call("mark", scalar_row, collection=collection, id=id, relevant=relevant, **query)
+
+    def marked(
+        self, collection: str, relevant: bool, *, like_id: int | None = None, like_upload: int | None = None
+    ) -> list[int]:
+        query = {"like_id": like_id, "like_upload": like_upload}
+        return list(self._call("marked", scalar_row, collection=collection, relevant=relevant, **query)[0])
 
     def diagnose(
         self,

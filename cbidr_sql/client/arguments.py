@@ -22,6 +22,8 @@ class Query(TypedDict, total=False):
     filter: Mapping[str, Any] | None
     group_by: str | None
     same_patient: bool | None
+    relevant: Iterable[int] | None
+    irrelevant: Iterable[int] | None
 
 
 def as_json(value: Any) -> str:
@@ -55,14 +57,24 @@ _CONVERSIONS: dict[str, Conversion] = {
     "like_id": ("::bigint", as_bigint),
     "k": ("::int", as_bigint),
     "frame": ("", str),
-    "among": ("::bigint[]", lambda ids: [as_bigint(id) for id in ids]),
+    "id": ("::bigint", as_bigint),
+    "radius": ("::float8", float),
+    **dict.fromkeys(["among", "relevant", "irrelevant"], ("::bigint[]", lambda ids: [as_bigint(id) for id in ids])),
     "weights": ("::float8[]", as_floats),
     "matrix": ("::float8[]", lambda rows: [as_floats(row) for row in rows]),
     "benefit": ("::boolean[]", list),
     "descriptors": ("::text[]", list),
     "timeout": ("::interval", lambda seconds: timedelta(seconds=seconds)),
-    **dict.fromkeys(["filter", "coding", "settings", "options"], _JSON),
+    **dict.fromkeys(["filter", "coding", "settings", "options", "criteria", "vocabulary"], _JSON),
 }
+
+
+def _conversion(name: str, value: Any) -> Conversion:
+    if isinstance(value, Mapping):
+        return _JSON
+    if name in _CONVERSIONS and not isinstance(value, bool):  # a mark's `relevant` is no list
+        return _CONVERSIONS[name]
+    return "", lambda unchanged: unchanged
 
 
 def named(arguments: Mapping[str, Any]) -> tuple[sql.Composable, list[Any]]:
@@ -70,7 +82,7 @@ def named(arguments: Mapping[str, Any]) -> tuple[sql.Composable, list[Any]]:
     parts, values = [], []
     for name, value in arguments.items():
         if value is not None:
-            cast, convert = _JSON if isinstance(value, Mapping) else _CONVERSIONS.get(name, ("", lambda x: x))
+            cast, convert = _conversion(name, value)
             parts.append(sql.SQL("{} => %s{}").format(sql.Identifier(name), sql.SQL(cast)))
             values.append(convert(value))
     return sql.SQL(", ").join(parts), values

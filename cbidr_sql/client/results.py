@@ -1,6 +1,7 @@
 """The rows that the operators return."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,27 @@ class Match:
 class Neighbour:
     rank: int
     id: int
+    distance: float
+    descriptor: str
+    distance_name: str
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A row of `cbidr.fuse`. `distances` follows `criteria`; one of which the query knows nothing is None."""
+
+    rank: int
+    id: int
+    score: float
+    distances: list[float | None]
+    criteria: list[dict[str, Any]]
+    method: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    id_a: int
+    id_b: int
     distance: float
 
 

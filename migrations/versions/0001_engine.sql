@@ -5,7 +5,17 @@ create schema cbidr_store;
 
 create table cbidr_engine.distances (
     name text primary key,
-    function text not null  -- in cbidr_engine: (vector, vector) to float8
+    function text not null,  -- with its schema: (vector, vector) to float8
+    suits text not null default 'any' check (suits in ('any', 'nonnegative', 'listed')),  -- listed: by the descriptor
+    metric boolean not null default false,  -- it keeps the triangle inequality
+    sieve text,  -- a function in cbidr_engine, from a query and a radius to a cbidr_engine.sieve
+    owner name  -- the role that added it; null for cbidr's own
+);
+
+create table cbidr_engine.presets (
+    name text primary key,
+    descriptors text[] not null,
+    settings jsonb not null
 );
 
 create table cbidr_engine.extractors (
@@ -26,6 +36,7 @@ create table cbidr_engine.collections (
     last_names text[],  -- of those columns, for attaching again once the trigger is lost
     positions jsonb not null,  -- {"key": 1, "image": 2, ...}
     attributes jsonb not null,  -- [{"position", "kind", "bins", "edges", "order", "weight", "tuned"}, ...]
+    preset jsonb not null default '{}',  -- settings in place of the defaults
     configured jsonb not null default '{}',
     tuned jsonb not null default '{}',  -- {"descriptor", "weights", "added": the descriptors that tune added}
     scratch_for bigint,  -- the evaluation job whose fold this is
@@ -183,8 +194,28 @@ create table cbidr_engine.uploads (
 create table cbidr_engine.upload_vectors (
     upload bigint not null references cbidr_engine.uploads on delete cascade,
     descriptor int not null references cbidr_engine.descriptors on delete cascade,
-    v vector not null,
+    v vector,  -- null: there was nothing to describe
     primary key (upload, descriptor)
+);
+
+-- Each role's judgements of the results for a query, which is a row or an upload.
+create table cbidr_engine.marks (
+    collection int not null references cbidr_engine.collections on delete cascade,
+    owner name not null default current_user,
+    like_id bigint,
+    like_upload bigint references cbidr_engine.uploads on delete cascade,
+    id bigint not null,
+    relevant boolean not null,
+    made timestamptz not null default now(),
+    constraint one_mark unique nulls not distinct (collection, owner, like_id, like_upload, id)
+);
+
+create table cbidr_engine.vocabulary (
+    collection int not null references cbidr_engine.collections on delete cascade,
+    concept text not null,
+    name text,
+    semantic_type text,
+    primary key (collection, concept)
 );
 
 -- A collection with its columns under today's names.
@@ -200,10 +231,44 @@ create type cbidr_engine.collection as (
     patient text,
     patient_family text,
     series text,
+    concepts text,
     attributes jsonb,  -- the stored ones, with the column's facts, and the weight in force as "factor"
     settings jsonb,  -- in force
     untuned jsonb,  -- the same without what tune chose
     fault text  -- why its stored state cannot be trusted
+);
+
+-- What an operator is asked about.
+create type cbidr_engine.subject as (
+    like_id bigint,
+    like_upload bigint,
+    like_vector vector,
+    relevant bigint[],
+    irrelevant bigint[],
+    concepts text[]
+);
+
+-- One criterion of a fusion. `name` is a descriptor's, clinical or concepts. With a null weight it is left out.
+create type cbidr_engine.criterion as (
+    name text,
+    descriptor int,
+    version int,
+    distance text,
+    weight float8,
+    vector vector,
+    concepts text[],
+    stale bigint[]
+);
+
+-- What rules out rows beyond a radius, by cityblock distances alone. sql/1_registry/4_sieves.sql explains it.
+create type cbidr_engine.sieve as (
+    reach float8,
+    lean float8,
+    weights vector,
+    zeros varbit,
+    knots vector[],
+    factors float8[],
+    constant float8
 );
 
 -- An operator's arguments, checked and completed.
@@ -223,7 +288,8 @@ create type cbidr_engine.request as (
     group_by text,  -- an expression on `s`
     changed bigint[],  -- rows in the change log
     stale bigint[],  -- those of them whose vector is void
-    all_stale boolean
+    all_stale boolean,
+    criteria cbidr_engine.criterion[]  -- of a fusion, whose method is then in `distance`
 );
 
 -- What TOPSIS needs of one criterion over all alternatives.
@@ -281,7 +347,11 @@ create type cbidr.match as (
     weights float8[]
 );
 
-create type cbidr.neighbour as (rank int, id bigint, distance float8);
+create type cbidr.neighbour as (rank int, id bigint, distance float8, descriptor text, distance_name text);
+
+create type cbidr.fused as (rank int, id bigint, score float8, distances float8[], criteria jsonb, method text);
+
+create type cbidr.pair as (id_a bigint, id_b bigint, distance float8);
 
 create type cbidr.diagnosis as (
     label text,

@@ -116,6 +116,11 @@ begin
         limit 1);
 end $$;
 
+-- A descriptor that is set takes the place of a fusion that was set below it.
+create or replace function cbidr_engine.overridden(settings jsonb, above jsonb) returns jsonb
+language sql immutable parallel safe
+return case when above ? 'descriptor' then settings - 'criteria' else settings end || above;
+
 -- Reports what is wrong in `fault`, and raises nothing.
 create or replace function cbidr_engine.inspect(stored cbidr_engine.collections) returns cbidr_engine.collection
 language plpgsql stable parallel safe set search_path from current as $$
@@ -125,11 +130,13 @@ declare
 begin
     c.id := stored.id;
     c.source := stored.source;
-    c.untuned := jsonb_build_object('distance', 'euclidean', 'weights', '[0.5, 0.5]'::jsonb, 'descriptor',
-        (select name from descriptors where collection = c.id order by place limit 1)) || stored.configured;
-    -- Tuned weights belong to the tuned descriptor.
-    c.settings := c.untuned || case when stored.configured->'descriptor' <> stored.tuned->'descriptor' then '{}'
-                                    else stored.tuned - 'added' end || stored.configured;
+    c.settings := jsonb_build_object('distance', 'euclidean', 'weights', '[0.5, 0.5]'::jsonb, 'descriptor',
+        (select name from descriptors where collection = c.id order by place limit 1)) || stored.preset;
+    c.untuned := overridden(c.settings, stored.configured);
+    -- Tuned weights belong to the tuned descriptor, or criteria.
+    c.settings := case when stored.configured->'descriptor' <> stored.tuned->'descriptor'
+                         or stored.configured->'criteria' <> coalesce(stored.tuned->'criteria', 'null') then c.untuned
+                       else overridden(overridden(c.settings, stored.tuned - 'added'), stored.configured) end;
     c.attributes := '[]';
     if names is null then
         c.fault := 'its triggers were dropped';
@@ -137,10 +144,10 @@ begin
                        from unnest(stored.last_names) name);
     end if;
     select names[p.key], names[p.image], names[p.frame], names[p.region], names[p.embedding],
-           names[p.label], names[p.patient], names[p.series]
-    into c.key, c.image, c.frame, c.region, c.embedding, c.label, c.patient, c.series
+           names[p.label], names[p.patient], names[p.series], names[p.concepts]
+    into c.key, c.image, c.frame, c.region, c.embedding, c.label, c.patient, c.series, c.concepts
     from jsonb_to_record(stored.positions)
-        as p(key int, image int, frame int, region int, embedding int, label int, patient int, series int);
+        as p(key int, image int, frame int, region int, embedding int, label int, patient int, series int, concepts int);
     if c.patient is not null then
         c.patient_family := column_facts(c.source, c.patient)->>'family';
     end if;

@@ -12,7 +12,7 @@ begin
             select from unnest(positions) p where not has_column_privilege(stored.source, names[p], 'select')));
 end $$;
 
--- `roles` are among key, image, frame, region, embedding, label, patient and clinical.
+-- `roles` are among key, image, frame, region, embedding, label, concepts, patient and clinical.
 create or replace function cbidr_engine.may_read(collection int, roles text[], every_row boolean, attribute int default null)
 returns boolean
 language plpgsql stable parallel safe set search_path from current as $$
@@ -30,7 +30,7 @@ end $$;
 create or replace function cbidr_engine.descriptor_roles(d cbidr_engine.descriptors) returns text[]
 language sql immutable parallel safe
 return case d.reads when 'embedding' then '{key,embedding}'::text[] else '{key,image,frame,region}' end
-    || case when d.recipe is not null then '{label}'::text[] end;
+    || case when d.recipe is not null then '{label,concepts}'::text[] end;
 
 -- An index sums over all rows, and holds their clinical profiles and patients.
 create or replace function cbidr_engine.index_roles(d cbidr_engine.descriptors) returns text[]
@@ -46,7 +46,7 @@ end $$;
 -- What is learned from a collection, or measured on it, tells of all its rows and columns.
 create or replace function cbidr_engine.may_read_all(collection int) returns boolean
 language sql stable parallel safe
-return cbidr_engine.may_read(collection, '{key,image,frame,region,embedding,label,patient,clinical}'::text[], true);
+return cbidr_engine.may_read(collection, '{key,image,frame,region,embedding,label,concepts,patient,clinical}'::text[], true);
 
 -- Restricted, because the user's policy may give a parallel worker other rows.
 create or replace function cbidr_engine.visible_keys(collection int) returns setof bigint

@@ -102,7 +102,7 @@ begin
             ('cbidr_image', array[c.image, c.frame, c.region], 'image'),
             ('cbidr_embedding', array[c.embedding], 'embedding'),
             ('cbidr_details', clinical || c.patient, 'details'),
-            ('cbidr_label', array[c.label], 'label')
+            ('cbidr_label', array[c.label, c.concepts], 'label')
         ) as updates(name, columns, change)
         where changed_sql(columns) is not null
     loop

@@ -144,6 +144,8 @@ begin
             format('id bigint primary key, v %s(%s) storage %s not null', pgvector_type('vector'), new.dimensions,
                    case when new.dimensions <= 2000 then 'plain' else 'external' end),  -- what fits a page
             new.collection, descriptor_roles(new), true, voiding_changes(new));
+        -- Tells at once whether a distance for amounts may be used.
+        execute format('create index on %s (id) where cbidr_engine.has_negatives(v)', store('vectors', new.id));
         perform create_index_tables(new, stored.attributes);
         if new.recipe is not null then  -- the rows that it was trained on
             perform create_store(store('trained', new.id), 'id bigint primary key', new.collection, descriptor_roles(new), true);

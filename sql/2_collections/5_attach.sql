@@ -8,7 +8,7 @@ begin
     if not (facts->>'base' = any(types) or facts->>'family' = any(types)) then
         raise datatype_mismatch using
             message = format('column "%s" has type %s, which cannot be the %s', name, facts->>'base', role),
-            hint = format('The %s can be %s.', role, array_to_string(types, ', '));
+            hint = format('The %s can be %s.', role, regexp_replace(array_to_string(types, ', '), '_(\w+)', '\1[]', 'g'));
     end if;
 end $$;
 
@@ -55,7 +55,8 @@ begin
             check_column(c.source, 'embedding', c.embedding, '{vector,halfvec}'),
             check_column(c.source, 'label', c.label, '{text,caseless,number}'),
             check_column(c.source, 'patient', c.patient, '{text,caseless,number}'),
-            check_column(c.source, 'series', c.series, '{text,caseless,number}');
+            check_column(c.source, 'series', c.series, '{text,caseless,number}'),
+            check_column(c.source, 'concepts', c.concepts, '{_text,_varchar}');
     if c.patient is not null and column_facts(c.source, c.patient) ? 'labels' then
         raise datatype_mismatch using
             message = format('column "%s" is an enum, which cannot be the patient', c.patient), hint = 'Use text or a number.';
@@ -107,12 +108,12 @@ language plpgsql as $$
 declare
     watched text[] := array(
         select name
-        from unnest(c.key || clinical || array[c.patient, c.image, c.frame, c.region, c.embedding, c.label, c.series])
+        from unnest(c.key || clinical || array[c.patient, c.image, c.frame, c.region, c.embedding, c.label, c.series, c.concepts])
             with ordinality as listed(name, n)
         where name is not null group by name order by min(n));
     new_positions jsonb := (
         select jsonb_object_agg(role, array_position(watched, to_jsonb(c)->>role))
-        from unnest('{key,image,frame,region,embedding,label,patient,series}'::text[]) role
+        from unnest('{key,image,frame,region,embedding,label,patient,series,concepts}'::text[]) role
         where to_jsonb(c)->>role is not null);
     new_attributes jsonb := (
         select coalesce(jsonb_agg(a - 'name' || jsonb_build_object('position', array_position(watched, a->>'name')) order by n), '[]')
@@ -135,14 +136,16 @@ begin
     set last_names = watched, positions = new_positions, attributes = new_attributes, trigger_stamp = trigger_stamp(c.source, c.id),
         source_revision = source_revision + (void and old.id is not null)::int,
         coding_revision = coding_revision + (void or recoded or unweighted(attributes) <> unweighted(new_attributes))::int,
-        label_revision = label_revision + (c.label is distinct from old.label)::int, changes_until_refit = 0
+        label_revision = label_revision + ((c.label, c.concepts) is distinct from (old.label, old.concepts))::int,
+        changes_until_refit = 0
     where id = c.id;
 end $$;
 
 create or replace function cbidr.attach(
     collection regclass, key text default null, image text default null, frame text default null,
     region text default null, embedding text default null, clinical text[] default null, label text default null,
-    patient text default null, series text default null, descriptors text[] default null, coding jsonb default null)
+    patient text default null, series text default null, concepts text default null, descriptors text[] default null,
+    coding jsonb default null)
 returns void
 language plpgsql set search_path from current as $$
 declare
@@ -170,6 +173,7 @@ begin
     c.label := nullif(coalesce(label, old.label), '');
     c.patient := nullif(coalesce(patient, old.patient), '');
     c.series := nullif(coalesce(series, old.series), '');
+    c.concepts := nullif(coalesce(concepts, old.concepts), '');
     clinical := coalesce(clinical, attribute_names(old.attributes));
     perform check_columns(c, clinical), check_label_is_free(old, c.label);
     c.attributes := declare_attributes(collection, clinical, coding, old.attributes);

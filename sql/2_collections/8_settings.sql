@@ -1,14 +1,37 @@
 -- A collection's settings.
 
--- `companion` is the setting that goes with the descriptor.
+-- `companion` is the setting that goes with the descriptor. Criteria that name it are dropped when they are read.
 create or replace function cbidr_engine.without_descriptor(settings jsonb, name text, companion text) returns jsonb
 language sql immutable parallel safe
 return case when settings->>'descriptor' = name then settings - 'descriptor' - companion else settings end;
 
+create or replace function cbidr_engine.holds_negatives(d cbidr_engine.descriptors) returns boolean
+language plpgsql stable parallel safe set enable_seqscan = off as $$
+declare
+    negative boolean := (select signed from extractors where name = d.extractor);
+begin
+    if negative is null then
+        execute format('select min(id) is not null from %s x where has_negatives(v) and not exists (select from %s l where l.id = x.id and l.change = any($1))',
+                       store('vectors', d.id), store('log', d.collection))
+        into negative using voiding_changes(d);
+    end if;
+    return negative;
+end $$;
+
+create or replace function cbidr_engine.suits(d cbidr_engine.descriptors, known cbidr_engine.distances) returns boolean
+language sql stable parallel safe
+return case known.suits when 'any' then true when 'listed' then known.name = any(d.distances)
+            else not cbidr_engine.holds_negatives(d) end;
+
 create or replace function cbidr_engine.check_distance(d cbidr_engine.descriptors, distance text) returns void
 language plpgsql stable parallel safe as $$
 begin
-    perform distance_function(distance);
+    if not suits(d, distance_named(distance)) then
+        perform check_signs(distance, true, format('descriptor "%s", which has negative values', d.name));
+        raise invalid_parameter_value using
+            message = format('distance "%s" does not suit descriptor "%s"', distance, d.name),
+            hint = format('Use %s.', array_to_string(d.distances, ', '));
+    end if;
 end $$;
 
 -- `what` names the object in the message.
@@ -37,10 +60,10 @@ declare
     attribute_weights jsonb := settings->'attribute_weights';
 begin
     perform check_owner(collection);
-    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights}', 'setting');
+    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights,criteria,method}', 'setting');
     perform check_keys(nullif(attribute_weights, 'null'), attribute_names(c.attributes), 'clinical attribute');
     update collections stored
-    set configured = jsonb_strip_nulls(configured || coalesce(settings - 'attribute_weights', '{}')),
+    set configured = jsonb_strip_nulls(overridden(configured, coalesce(settings - 'attribute_weights', '{}'))),
         attributes = (
             select coalesce(jsonb_agg(case
                 when attribute_weights = 'null' then a - 'weight'
@@ -60,7 +83,44 @@ begin
     if c.settings->>'descriptor' is not null then
         perform check_distance(descriptor_of(c, c.settings->>'descriptor'), c.settings->>'distance');
     end if;
+    perform check_method(c.settings->>'method'), criteria_of(c, nullif(settings->'criteria', 'null'));
     return c.settings;
 end $$;
 comment on function cbidr.configure is
-    'Sets descriptor, distance, weights and attribute_weights; null restores a default. Returns the settings in force.';
+    'Sets descriptor, distance, weights, attribute_weights, criteria and method; null restores a default. Returns the settings in force.';
+
+create or replace function cbidr.apply_preset(collection regclass, name text) returns void
+language plpgsql set search_path from current as $$
+declare
+    chosen presets;
+begin
+    perform check_owner(collection);
+    select * into chosen from presets p where p.name = apply_preset.name;
+    if not found then
+        raise undefined_object using
+            message = format('unknown preset "%s"', name),
+            hint = (select format('The presets are %s.', string_agg(p.name, ', ' order by p.name)) from presets p);
+    end if;
+    perform cbidr.add_descriptor(collection, descriptor) from unnest(chosen.descriptors) descriptor;
+    update collections set preset = chosen.settings where source = collection;
+end $$;
+comment on function cbidr.apply_preset is 'Adds a preset''s descriptors, and makes its settings the collection''s defaults.';
+
+create or replace function cbidr.set_vocabulary(collection regclass, vocabulary jsonb) returns void
+language plpgsql set search_path from current as $$
+declare
+    c cbidr_engine.collection := collection_of(collection);
+begin
+    perform check_owner(collection);
+    if jsonb_typeof(vocabulary) <> 'array' or vocabulary @? 'lax $[*] ? (!exists(@.concept ? (@.type() == "string")))' then
+        raise invalid_parameter_value using
+            message = format('%s is not a list of concepts', left(vocabulary::text, 200)),
+            hint = 'Write it as [{"concept": "C0040405", "name": "...", "semantic_type": "..."}, ...].';
+    end if;
+    perform check_keys(entry, '{concept,name,semantic_type}', 'field') from jsonb_array_elements(vocabulary) entry;
+    delete from cbidr_engine.vocabulary v where v.collection = c.id;
+    insert into cbidr_engine.vocabulary
+    select c.id, entry.* from jsonb_to_recordset(vocabulary) as entry(concept text, name text, semantic_type text)
+    on conflict do nothing;
+end $$;
+comment on function cbidr.set_vocabulary is 'Gives the concepts their names and semantic types, in place of any earlier ones.';

@@ -1,61 +1,5 @@
 -- From an operator's arguments to one request. Every argument error is raised here.
 
--- Past this length, float32 distances overflow.
-create or replace function cbidr_engine.is_measurable(v vector) returns boolean
-language sql immutable parallel safe
-return vector_norm(v) <= 1e18;
-
-create or replace function cbidr_engine.vector_of_row(r cbidr_engine.request, id bigint) returns vector
-language plpgsql stable as $$
-declare
-    c collection := r.collection;
-    d descriptors := r.descriptor;
-    v vector;
-    cause text;
-    skipped boolean;
-begin
-    if not (r.all_stale or id = any(r.stale)) then
-        execute format('select v from %s where id = $1', store('vectors', d.id)) into v using id;
-        if v is not null then
-            return v;
-        end if;
-        execute format('select true, cause from %s where id = $1 and descriptor = $2', store('skips', c.id))
-        into skipped, cause using id, d.id;
-    end if;
-    raise object_not_in_prerequisite_state using
-        message = format('row %s of %s %s', id, c.source, case
-            when skipped is null then format('is still waiting for its %s descriptor', d.name)
-            when cause is null then 'has nothing to describe'
-            else 'could not be described: ' || cause end),
-        hint = case when skipped is null
-            then format('Commit, and CALL cbidr.wait(%L); cbidr.status shows whether a worker is running.', c.source)
-            else 'Mend the row, or search by another.' end;
-end $$;
-
-create or replace function cbidr_engine.read_upload(r cbidr_engine.request, id bigint, out v vector, out clinical jsonb)
-language plpgsql stable as $$
-declare
-    job jobs;
-begin
-    select u.clinical, x.v into clinical, v
-    from uploads u left join upload_vectors x on x.upload = u.id and x.descriptor = (r.descriptor).id
-    where u.id = read_upload.id and u.collection = (r.collection).id and u.owner = current_user and u.expires > now();
-    if not found then
-        raise no_data_found using
-            message = format('you have no upload %s for %s', id, (r.collection).source),
-            hint = 'An upload belongs to one role and one collection, and expires after a day. Upload the image again.';
-    elsif v is null then
-        select * into job from jobs j where j.id = read_upload.id;
-        raise object_not_in_prerequisite_state using
-            message = format('upload %s %s', id, case job.state
-                when 'failed' then 'could not be described: ' || job.message
-                when 'done' then format('is older than this version of descriptor "%s"', (r.descriptor).name)
-                else 'is still waiting for the worker' end),
-            hint = case when job.finished is null then format('CALL cbidr.wait(%L, %s);', (r.collection).source, id)
-                        else 'Upload the image again.' end;
-    end if;
-end $$;
-
 -- Fills in the attributes that the query knows, and its patient. `given` overrides the row's values.
 create or replace function cbidr_engine.read_query(r cbidr_engine.request, given jsonb, own_row boolean, by_patient boolean)
 returns cbidr_engine.request
@@ -117,80 +61,137 @@ begin
     return group_column_sql(c.source, name);
 end $$;
 
--- `clinical` is null for an operator that ranks by image alone.
-create or replace function cbidr_engine.resolve(
-    source regclass, like_id bigint, like_upload bigint, like_vector vector, clinical jsonb, weights float8[], k int,
-    descriptor text, distance text, among bigint[], filter jsonb, group_by text, same_patient boolean)
+-- What every operator shares: the rows to select, and the clinical values. `clinical` is null for ranking by image alone.
+create or replace function cbidr_engine.start_request(
+    source regclass, subject cbidr_engine.subject, clinical jsonb, k int, among bigint[], filter jsonb, group_by text,
+    same_patient boolean)
 returns cbidr_engine.request
 language plpgsql stable as $$
 declare
     c collection := collection_of(source);
-    queries int := num_nonnulls(like_id, like_upload, like_vector);
-    d descriptors;
-    upload record;
+    queries int := num_nonnulls(subject.like_id, subject.like_upload, subject.like_vector);
+    -- Without another query, the relevant rows are the query.
+    unwanted bigint[] := subject.irrelevant || case when queries = 0 then subject.relevant end;
     r request;
 begin
     perform check_keys(clinical, attribute_names(c.attributes), 'clinical attribute');
-    if queries > 1 or (queries = 0 and not coalesce(clinical @? 'strict $.* ? (@.type() != "null")', false)) then
+    if queries > 1 or not (has_image(subject) or subject.concepts is not null
+                           or coalesce(clinical @? 'strict $.* ? (@.type() != "null")', false)) then
         raise invalid_parameter_value using
             message = case queries when 0 then 'there is nothing to search by' else 'more than one query is given' end,
             hint = 'Give one of like_id, like_upload and like_vector' || case when clinical is null then '.' else ', or clinical values.' end;
     elsif k < 1 then
         raise invalid_parameter_value using message = format('k is %s', k), hint = 'Ask for one row or more.';
     end if;
-    r.collection := c;
+    perform check_marks(subject);
+    r := selecting(c, among, filter);
     r.k := coalesce(k, 10);
-    r.own_id := like_id;
-    r.among := among;
-    -- The tuned weights go with the tuned descriptor. A bare vector is meant for the untuned one, and so is a
-    -- caller who may not read what was trained on the labels.
-    if c.settings <> c.untuned and c.settings->>'descriptor' <> coalesce(descriptor, case
-            when like_vector is not null or not may_read(c.id, descriptor_roles(descriptor_of(c, c.settings->>'descriptor')), false)
-            then c.untuned->>'descriptor' end) then
-        c.settings := c.untuned;
-    end if;
-    r.weights := scaled_weights(coalesce(weights, numbers(c.settings->'weights')), 2);
-    if filter is not null then
-        select * into r.filter, r.operands from compile_filter(source, filter);
+    r.own_id := subject.like_id;
+    if unwanted <> '{}' then
+        r.operands := coalesce(r.operands, '[]') || jsonb_build_array(unwanted);
+        r.filter := concat_ws(' and ', r.filter, format('s.%I <> all(members($2->-1)::bigint[])', c.key));
     end if;
     if group_by is not null then
         r.group_by := group_sql(c, group_by);
     end if;
+    if subject.like_upload is not null then
+        clinical := clinical_of_upload(c, subject.like_upload) || clinical;
+    end if;
+    return read_query(r, clinical, own_row => r.own_id is not null and clinical is not null,
+                      by_patient => r.own_id is not null and same_patient is not true);
+end $$;
+
+create or replace function cbidr_engine.selecting(c cbidr_engine.collection, among bigint[], filter jsonb)
+returns cbidr_engine.request
+language plpgsql stable as $$
+declare
+    r request;
+begin
+    r.collection := c;
+    r.among := among;
+    if filter is not null then
+        select * into r.filter, r.operands from compile_filter(c.source, filter);
+    end if;
+    return r;
+end $$;
+
+-- The tuned weights go with the tuned descriptor. A bare vector is meant for the untuned one, and so is a
+-- caller who may not read what was trained on the labels.
+create or replace function cbidr_engine.settings_for(c cbidr_engine.collection, subject cbidr_engine.subject, descriptor text)
+returns jsonb
+language plpgsql stable as $$
+begin
+    if c.settings = c.untuned or (descriptor = c.settings->>'descriptor' and not c.settings ? 'criteria') then
+        return c.settings;
+    elsif descriptor is not null or (subject.like_vector is not null
+            and (c.settings->'descriptor' <> c.untuned->'descriptor' or c.settings ? 'criteria')) then
+        return c.untuned;
+    end if;
+    return case when exists (
+        select from descriptors d
+        where d.collection = c.id and d.state = 'active' and not may_read(c.id, descriptor_roles(d), false)
+          and (d.name = c.settings->>'descriptor' or c.settings->'criteria' @> jsonb_build_array(jsonb_build_object('descriptor', d.name))))
+        then c.untuned else c.settings end;
+end $$;
+
+-- Chooses the distance, checks the caller's rights, and notes which of the descriptor's vectors are void.
+create or replace function cbidr_engine.by_descriptor(r cbidr_engine.request, name text, distance text)
+returns cbidr_engine.request
+language plpgsql stable as $$
+declare
+    c collection := r.collection;
+    d descriptors := descriptor_of(c, name);
+begin
+    if not may_read(c.id, descriptor_roles(d), false) then
+        raise insufficient_privilege using
+            message = format('permission denied for descriptor "%s" of %s', d.name, c.source),
+            hint = 'It needs SELECT on the key and on the columns that it is computed from; a trained one, on the label too.';
+    end if;
+    r.descriptor := d;
+    -- A configured distance belongs to the configured descriptor.
+    r.distance := coalesce(distance, case when d.name = c.untuned->>'descriptor' then nullif(c.settings->>'distance', 'euclidean') end,
+                           d.distances[1]);
+    if r.distance <> 'euclidean' then
+        perform check_distance(d, r.distance);
+    end if;
+    execute format('select coalesce(array_agg(id) filter (where change not in (''all'', ''label'')), ''{}''), '
+                   'coalesce(array_agg(id) filter (where change = any($1)), ''{}''), count(*) > count(id) from %s',
+                   store('log', c.id))
+    into r.changed, r.stale, r.all_stale using voiding_changes(d);
+    return r;
+end $$;
+
+-- With `single`, a configured fusion gives way to the configured descriptor.
+create or replace function cbidr_engine.resolve(
+    source regclass, subject cbidr_engine.subject, clinical jsonb, weights float8[], k int, descriptor text, distance text,
+    among bigint[], filter jsonb, group_by text, same_patient boolean, single boolean default false)
+returns cbidr_engine.request
+language plpgsql stable as $$
+declare
+    r request := start_request(source, subject, clinical, k, among, filter, group_by, same_patient);
+    c collection := r.collection;
+    criteria jsonb;
+begin
+    c.settings := settings_for(c, subject, descriptor);
+    r.collection := c;
+    r.weights := scaled_weights(coalesce(weights, numbers(c.settings->'weights')), 2);
+    if c.settings ? 'criteria' and has_image(subject) and not single and num_nonnulls(descriptor, distance, subject.like_vector) = 0 then
+        criteria := jsonb_path_query_array(criteria_in_force(c), '$[*] ? (@.descriptor != "clinical" && !(@.weight == 0))');
+        if jsonb_array_length(criteria) > 1 or criteria->0->>'descriptor' = 'concepts' then
+            return by_criteria(r, subject, criteria, c.settings->>'method');
+        end if;
+        descriptor := criteria->0->>'descriptor';
+        distance := criteria->0->>'distance';
+    end if;
 
     descriptor := coalesce(descriptor, c.settings->>'descriptor');
-    if descriptor is not null or like_upload is not null or like_vector is not null or clinical is null then
-        d := descriptor_of(c, descriptor);
-        r.descriptor := d;
-        -- A configured distance belongs to the configured descriptor.
-        r.distance := coalesce(distance, case when c.settings->>'distance' = any(d.distances) then c.settings->>'distance' end,
-                               d.distances[1]);
-        perform check_distance(d, r.distance);
-        if not may_read(c.id, descriptor_roles(d), false) then
-            raise insufficient_privilege using
-                message = format('permission denied for descriptor "%s" of %s', d.name, source),
-                hint = 'It needs SELECT on the key and on the columns that it is computed from; a trained one, on the label too.';
-        end if;
-        execute format('select coalesce(array_agg(id) filter (where change not in (''all'', ''label'')), ''{}''), '
-                       'coalesce(array_agg(id) filter (where change = any($1)), ''{}''), count(*) > count(id) from %s',
-                       store('log', c.id))
-        into r.changed, r.stale, r.all_stale using voiding_changes(d);
+    -- A collection without descriptors can still be searched by a row's clinical values.
+    if descriptor is not null or clinical is null or (has_image(subject) and r.own_id is null) then
+        r := by_descriptor(r, descriptor, distance);
+        r.vector := query_vector(r, subject, required => true);
     end if;
-
-    if like_upload is not null then
-        upload := read_upload(r, like_upload);
-        like_vector := upload.v;
-        clinical := upload.clinical || clinical;
-    end if;
-    r := read_query(r, clinical, own_row => like_id is not null and clinical is not null,
-                    by_patient => like_id is not null and same_patient is not true);
-    r.vector := case when like_id is not null and d.id is not null then vector_of_row(r, like_id) else like_vector end;
-
     if r.vector is null then
         r.weights := '{0,1}';
-    elsif vector_dims(r.vector) <> d.dimensions or not is_measurable(r.vector) then
-        raise data_exception using
-            message = format('like_vector has %s dimensions and length %s', vector_dims(r.vector), vector_norm(r.vector)::real),
-            hint = format('Descriptor "%s" has %s dimensions, and lengths up to 1e18.', d.name, d.dimensions);
     end if;
     return r;
 end $$;

@@ -9,6 +9,12 @@ create or replace function cbidr_engine.selection_sql(r cbidr_engine.request) re
 language sql stable parallel safe
 return concat_ws(' and ', 'true', r.filter, case when r.among is not null then format('s.%I = any($3)', (r.collection).key) end);
 
+-- Leaves out the query's row, $7, and its patient, $8.
+create or replace function cbidr_engine.alternative_sql(r cbidr_engine.request, id text) returns text
+language sql stable parallel safe
+return id || ' is distinct from $7'
+    || case when r.own_patient is null then '' else format(' and (%s) is distinct from $8', cbidr_engine.patient_sql(r.collection)) end;
+
 -- The ids that pass `among` and `filter`: of `ids` in their order, or of the whole table.
 create or replace function cbidr_engine.selected(r cbidr_engine.request, ids bigint[], at_most int default null)
 returns bigint[]
@@ -43,17 +49,19 @@ begin
     if r.all_stale or ids = '{}' then
         return list;
     end if;
-    described := case when (r.descriptor).id is null
+    described := case when r.criteria is not null
+        then format('select id, 1 - score as image from (%s) as fused where %s', fused_sql(r), wanted)
+        when (r.descriptor).id is null
         then format('select %I as id, 0::float8 as image from only %s', c.key, c.source)
         -- OFFSET 0 turns each vector into a number before the join can copy it.
         else format('select id, %s as image from %s where %s and id <> all($6) offset 0',
-                    case when r.vector is null then '0::float8' else distance_function(r.distance) || '(v, $4)' end,
+                    case when r.vector is null then '0::float8' else distance_sql(r.distance, 'v', '$4') end,
                     store('vectors', (r.descriptor).id), wanted) end;
     execute format($sql$
         with alternatives as (
             select d.id::bigint, d.image, %s as clinical, %s as selected, %s as grouped
             from (%s) d %s
-            where d.id is distinct from $7 and %s
+            where %s
             offset 0
         )
         select array_agg(id) filter (where selected), array_agg(image) filter (where selected),
@@ -67,9 +75,9 @@ begin
         -- A few bare distances need nothing of the source, and a join takes long to plan.
         case when ids is null or r.attributes <> '[]' or selects(r) or num_nonnulls(r.group_by, r.own_patient) > 0
              then format('join only %s s on s.%I = d.id', c.source, c.key) end,
-        case when r.own_patient is null then 'true' else format('(%s) is distinct from $8', patient_sql(c)) end,
+        alternative_sql(r, 'd.id'),
         case when r.group_by is null then 'null::text[]' else 'array_agg(grouped) filter (where selected)' end)
-    into list using r.attributes, r.operands, r.among, r.vector, ids, r.stale, r.own_id, r.own_patient;
+    into list using r.attributes, r.operands, r.among, r.vector, ids, r.stale, r.own_id, r.own_patient, r.criteria;
     return list;
 end $$;
 

@@ -60,12 +60,13 @@ end $$;
 create or replace function cbidr.diagnose(
     collection regclass, like_id bigint default null, like_upload bigint default null, like_vector vector default null,
     clinical jsonb default null, weights float8[] default null, k int default 10, descriptor text default null,
-    distance text default null, among bigint[] default null, filter jsonb default null, same_patient boolean default false)
+    distance text default null, among bigint[] default null, filter jsonb default null, same_patient boolean default false,
+    relevant bigint[] default null, irrelevant bigint[] default null)
 returns setof cbidr.diagnosis
 language plpgsql stable rows 10 set search_path from current set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
-    r request := resolve(collection, like_id, like_upload, like_vector, coalesce(nullif(clinical, 'null'), '{}'), weights, k,
-                         descriptor, distance, among, filter, null, same_patient);
+    r request := resolve(collection, subject(like_id, like_upload, like_vector, relevant, irrelevant),
+                         coalesce(nullif(clinical, 'null'), '{}'), weights, k, descriptor, distance, among, filter, null, same_patient);
     list shortlist;
     squares float8[];
     fit jsonb := calibration_for(r);

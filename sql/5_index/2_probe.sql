@@ -1,11 +1,29 @@
 -- Whether the index can serve a request, and the query made ready for it.
 
+-- The Euclidean radius that holds every row within `radius` by the request's distance. Null where that would hold too many.
+create or replace function cbidr_engine.euclidean_radius(r cbidr_engine.request, radius float8) returns float8
+language plpgsql stable as $$
+declare
+    size int := (r.descriptor).dimensions;
+begin
+    if r.distance = 'euclidean' then
+        return radius;
+    end if;
+    return case
+        when r.distance = 'squared_euclidean' then sqrt(radius)
+        when r.distance = 'cityblock' and size <= 32 then radius
+        when r.distance = 'chebyshev' and size <= 32 then radius * sqrt(size)
+        -- A network's vectors have unit length.
+        when r.distance = 'cosine' and (select module from extractors where name = (r.descriptor).extractor) = 'networks'
+            then sqrt((1 - vector_norm(r.vector)) ^ 2 + 2 * vector_norm(r.vector) * (radius + 1e-5)) + 1e-5 end;
+end $$;
+
 create or replace function cbidr_engine.usable_index(r cbidr_engine.request) returns cbidr_engine.indexes
 language plpgsql stable as $$
 declare
     i indexes;
 begin
-    if r.vector is null or r.distance <> 'euclidean' or r.all_stale then
+    if r.vector is null or r.all_stale or euclidean_radius(r, 1) is null then
         return null;
     end if;
     select * into i from indexes where descriptor = (r.descriptor).id;

@@ -31,7 +31,7 @@ declare
 begin
     for round in 1..20 loop
         list := extend(list, r, selected(r, (seeds_from_blocks(p, blocks)).ids, seeds));
-        radius := kth_distance(list, p.sign, r.k);
+        radius := euclidean_radius(r, kth_distance(list, p.sign, r.k));
         exit when radius is not null;
         few := case when round = 1 then few_selected(r, indexed) end;
         if few is not null then
@@ -47,7 +47,7 @@ begin
     -- The best of the rest usually tighten the radius enough to spare most of the others.
     if cardinality(passed.ids) > 500 + 4 * seeds then
         list := extend(list, r, selected(r, passed.ids, seeds));
-        radius := kth_distance(list, p.sign, r.k);
+        radius := euclidean_radius(r, kth_distance(list, p.sign, r.k));
         passed.ids := passed.ids[:width_bucket(reach(p.sign, p.scale, p.slack, radius), passed.reaches)];
     end if;
     return extend(list, r, selected(r, passed.ids));
@@ -70,4 +70,22 @@ begin
         return null;
     end if;
     return extreme_rows(r, near, measure(r, rest.loose), i.rows);
+end $$;
+
+-- Ids among which are all rows within the radius. Null where the index cannot serve.
+create or replace function cbidr_engine.indexed_within(r cbidr_engine.request, radius float8) returns bigint[]
+language plpgsql stable as $$
+declare
+    i indexes := usable_index(r);
+    rest record;
+    near probe;
+    reach float8;
+begin
+    if i.descriptor is null then
+        return null;
+    end if;
+    rest := exceptions(r);
+    near := (probes(i, r.vector, rest.hidden)).near;
+    reach := reach(1, near.scale, near.slack, least(euclidean_radius(r, radius), 1e30));
+    return case when near.sign is not null then (refine(near, places_within(near, reach), reach)).ids || rest.loose end;
 end $$;

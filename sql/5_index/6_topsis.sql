@@ -161,7 +161,7 @@ declare
     farthest shortlist;
     list shortlist;
 begin
-    if i.descriptor is null or i.coding <> coding_of(r.collection) then
+    if i.descriptor is null or r.distance <> 'euclidean' or i.coding <> coding_of(r.collection) then
         return null;
     end if;
     rest := exceptions(r);

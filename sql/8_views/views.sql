@@ -12,12 +12,13 @@ $$;
 
 create or replace view cbidr.collections with (security_invoker) as
 select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
-       cbidr_engine.attribute_names(c.attributes) as clinical, c.label, c.patient, c.series,
+       cbidr_engine.attribute_names(c.attributes) as clinical, c.label, c.patient, c.series, c.concepts,
        cbidr_engine.shown_coding(c) as coding,
        array(select d.name from cbidr_engine.descriptors d where d.collection = c.id and d.state = 'active' order by d.place)
            as descriptors,
        c.settings->>'descriptor' as descriptor, c.settings->>'distance' as distance,
        cbidr_engine.numbers(c.settings->'weights') as weights,
+       cbidr_engine.criteria_in_force(c) as criteria, coalesce(c.settings->>'method', 'topsis') as method,
        stored.tuned ? 'descriptor' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
 from cbidr_engine.collections stored, cbidr_engine.inspect(stored) c
 where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
@@ -93,3 +94,22 @@ comment on view cbidr.evaluations is 'Each evaluation''s main figures, all of it
 create or replace view cbidr.evaluation_queries with (security_invoker) as
 select * from cbidr_engine.evaluation_queries;
 comment on view cbidr.evaluation_queries is 'What each query of an evaluation found.';
+
+create or replace view cbidr.distances with (security_invoker) as
+select name, metric, suits, owner from cbidr_engine.distances;
+comment on view cbidr.distances is 'The distances: cbidr''s own, and those that users added.';
+
+create or replace view cbidr.presets with (security_invoker) as
+select name, descriptors, settings from cbidr_engine.presets;
+comment on view cbidr.presets is 'What cbidr.apply_preset can apply.';
+
+create or replace view cbidr.vocabulary with (security_invoker) as
+select c.source as collection, v.concept, v.name, v.semantic_type
+from cbidr_engine.vocabulary v join cbidr_engine.collections c on c.id = v.collection;
+comment on view cbidr.vocabulary is 'The names and semantic types of each collection''s concepts.';
+
+create or replace view cbidr.marks with (security_invoker) as
+select c.source as collection, m.like_id, m.like_upload, m.id, m.relevant, m.made
+from cbidr_engine.marks m join cbidr_engine.collections c on c.id = m.collection
+where m.owner = current_user;
+comment on view cbidr.marks is 'The results that you marked as relevant or not, for each query.';

@@ -8,7 +8,8 @@ begin
         execute format('drop policy %I on cbidr_engine.%I', old.policyname, old.tablename);
     end loop;
     foreach name in array array['collections', 'descriptors', 'models', 'model_arrays', 'indexes', 'jobs', 'uploads',
-                                'upload_vectors', 'checkpoints', 'evaluations', 'evaluation_queries'] loop
+                                'upload_vectors', 'checkpoints', 'evaluations', 'evaluation_queries', 'marks', 'vocabulary',
+                                'distances'] loop
         execute format('alter table cbidr_engine.%1$I enable row level security;'
                        'create policy workers on cbidr_engine.%1$I to cbidr_worker using (true)', name);
     end loop;
@@ -46,6 +47,12 @@ create policy readers on cbidr_engine.evaluations for select to cbidr_reader
 create policy readers on cbidr_engine.evaluation_queries for select to cbidr_reader
     using (evaluation in (select e.id from cbidr_engine.evaluations e));
 
+create policy readers on cbidr_engine.marks to cbidr_reader
+    using (owner = current_user and cbidr_engine.may_read(collection, '{key}', false));
+create policy readers on cbidr_engine.vocabulary for select to cbidr_reader
+    using (cbidr_engine.may_read(collection, '{concepts}', false));
+create policy readers on cbidr_engine.distances for select to cbidr_reader using (true);
+
 create policy writers on cbidr_engine.jobs for insert to cbidr_writer
     with check (submitted_by = current_user and cbidr_engine.may_submit(collection, kind, options));
 create policy cancelling on cbidr_engine.jobs for update to cbidr_writer
@@ -59,3 +66,6 @@ create policy owners on cbidr_engine.models to cbidr_admin
     using (kind = 'edges' and descriptor is null and (
         select cbidr_engine.owns(c.source) and cbidr_engine.sees_every_row(c.source)
         from cbidr_engine.collections c where c.id = collection));
+create policy owners on cbidr_engine.vocabulary to cbidr_admin
+    using ((select cbidr_engine.owns(c.source) from cbidr_engine.collections c where c.id = collection));
+create policy owners on cbidr_engine.distances to cbidr_admin using (owner = current_user);

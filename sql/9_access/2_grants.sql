@@ -18,18 +18,22 @@ begin
         execute format('grant execute on routine %s to cbidr_reader', routine);
     end loop;
 end $$;
-revoke execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbidr.drop_descriptor, cbidr.configure
-    from cbidr_reader;
+revoke execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbidr.drop_descriptor, cbidr.configure,
+    cbidr.apply_preset, cbidr.set_vocabulary, cbidr.add_distance, cbidr.drop_distance from cbidr_reader;
 
 grant execute on function cbidr_engine.backlog to cbidr_reader;
 grant insert (collection, image, clinical, frame, region) on cbidr_engine.uploads to cbidr_reader;
+grant insert (collection, like_id, like_upload, id, relevant), delete on cbidr_engine.marks to cbidr_reader;
 
 grant insert (collection, kind, options, submitted_by), update (state, message, finished) on cbidr_engine.jobs to cbidr_writer;
 
 grant execute on function cbidr.attach, cbidr.detach, cbidr.add_descriptor, cbidr.drop_descriptor, cbidr.configure,
+    cbidr.apply_preset, cbidr.set_vocabulary, cbidr.add_distance, cbidr.drop_distance,
     cbidr_engine.before_write, cbidr_engine.forget_dropped_tables to cbidr_admin;
-grant insert, delete on cbidr_engine.collections, cbidr_engine.descriptors, cbidr_engine.models to cbidr_admin;
-grant update (last_names, positions, attributes, configured, tuned, trigger_stamp, source_revision, coding_revision,
+grant insert, delete on cbidr_engine.collections, cbidr_engine.descriptors, cbidr_engine.models, cbidr_engine.vocabulary
+    to cbidr_admin;
+grant insert (name, function, metric, owner), delete on cbidr_engine.distances to cbidr_admin;
+grant update (last_names, positions, attributes, preset, configured, tuned, trigger_stamp, source_revision, coding_revision,
               label_revision, changes_until_refit) on cbidr_engine.collections to cbidr_admin;
 grant update (in_use) on cbidr_engine.models to cbidr_admin;
 

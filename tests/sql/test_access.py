@@ -23,6 +23,8 @@ ABOUT_NO_ROWS = {
     "distances",
     "extractors",
     "job_kinds",
+    "train_methods",
+    "presets",
     "alembic_version",
     "status",
 }

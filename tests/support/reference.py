@@ -6,6 +6,16 @@ from bisect import bisect_right
 
 import numpy as np
 from psycopg.rows import dict_row
+from scipy.spatial import distance as scipy
+from scipy.special import rel_entr
+
+DISTANCES = {
+    **{name: getattr(scipy, name) for name in ("euclidean", "cityblock", "chebyshev", "canberra", "hamming")},
+    "squared_euclidean": scipy.sqeuclidean,
+    "cosine": lambda a, b: scipy.cosine(a, b) if a.any() and b.any() else 1,
+    "braycurtis": lambda a, b: scipy.braycurtis(a, b) if a.any() or b.any() else 0,
+    "jeffrey": lambda a, b: (rel_entr(a, (a + b) / 2) + rel_entr(b, (a + b) / 2)).sum(),
+}
 
 
 def closeness(matrix, weights):
@@ -32,6 +42,10 @@ def term(coding, stored, query):
     if {stored, query} <= set(order := coding.get("order", [])):
         return abs(order.index(stored) - order.index(query)) / (len(order) - 1)
     return float(stored != query)
+
+
+def rounding(query):
+    return {"rtol": 1e-5, "atol": 1e-6 if query.get("distance") == "cosine" else 0}
 
 
 def passes(value, condition):
@@ -62,7 +76,7 @@ class Reference:
             if id in described
         }
 
-    def measure(self, like_id=None, like_vector=None, clinical=None, same_patient=False, **_):
+    def measure(self, like_id=None, like_vector=None, clinical=None, same_patient=False, distance=None, **_):
         """The alternatives, their two distances, and their terms."""
         own = self.rows[like_id] if like_id is not None else {}
         query = {name: own.get(name) for name in self.coding} | (clinical or {})
@@ -75,7 +89,11 @@ class Reference:
         vector = self.vectors[like_id] if like_id is not None else like_vector
         if vector is not None and ids:
             stored = np.stack([self.vectors[id] for id in ids])
-            matrix[:, 0] = np.linalg.norm(stored - np.float32(vector).astype(np.float64), axis=1)
+            vector = np.float32(vector).astype(np.float64)
+            if distance:
+                matrix[:, 0] = [DISTANCES[distance](row, vector) for row in stored]
+            else:
+                matrix[:, 0] = np.linalg.norm(stored - vector, axis=1)
         return ids, matrix, terms
 
     def select(self, costs, k=10, among=None, filter=None, group_by=None, **_):
@@ -117,11 +135,11 @@ class Reference:
         self.check(found, [-row.score for row in found], dict(zip(ids, -scores, strict=True)), {"atol": 1e-5}, query)
         for row in found:
             n = ids.index(row.id)
-            np.testing.assert_allclose([row.image_distance or 0, row.clinical_distance], matrix[n], rtol=1e-5)
+            np.testing.assert_allclose([row.image_distance or 0, row.clinical_distance], matrix[n], **rounding(query))
             assert row.terms.keys() == terms[n].keys()
             np.testing.assert_allclose([row.terms[name] for name in terms[n]], list(terms[n].values()))
 
     def check_knn(self, found, **query):
         ids, matrix, _ = self.measure(**query)
         costs = dict(zip(ids, matrix[:, 0], strict=True))
-        self.check(found, [row.distance for row in found], costs, {"rtol": 1e-5}, query)
+        self.check(found, [row.distance for row in found], costs, rounding(query), query)

@@ -14,7 +14,8 @@ SHAPES = ["clusters", "duplicates", "far from zero", "tiny", "outliers", "lattic
 
 
 class World:
-    def __init__(self, db, seed, dimensions=24, shape="clusters", table="cases"):
+    def __init__(self, db, seed, dimensions=24, shape="clusters", table="cases", amounts=False):
+        self.amounts = amounts
         self.db, self.shape, self.dimensions, self.table = db, shape, dimensions, table
         self.client = Client(db)
         self.random = np.random.default_rng(seed)
@@ -51,6 +52,8 @@ class World:
                 vector = np.round(2 * noise)
             case _:
                 vector = centre + 0.3 * noise
+        if self.amounts:
+            vector = np.maximum(vector, 0)
         return vector.astype(np.float32).tolist()
 
     def clinical(self, unknown=0.12):
@@ -119,10 +122,10 @@ class World:
             query["group_by"] = self.pick(["patient", "series"])
         return query
 
-    def check(self, queries):
+    def check(self, queries, **fixed):
         reference = Reference(self.db)
         for _ in range(queries):
-            query = self.query(reference)
+            query = self.query(reference) | fixed
             reference.check_knn(self.client.knn("cases", **query), **query)
             query["clinical"] = self.pick([{}, self.clinical(0.1), self.clinical(0.1), self.clinical(0.7)])
             query["weights"] = self.pick([[1, 1], [1, 1], [0.9, 0.1], [1, 4], [1, 0], [0, 1]])

@@ -1,0 +1,69 @@
+-- The nearest rows, and those within a radius: through the index if it serves, else by scanning the vectors alone.
+
+-- Those of `ids`, or of all rows, that the distance's sieve lets through, the lowest bound first.
+create or replace function cbidr_engine.scan_within(r cbidr_engine.request, radius float8, ids bigint[] default null) returns bigint[]
+language plpgsql stable as $$
+begin
+    execute format($sql$
+        select coalesce(array_agg(id), '{}')
+        from (select id from (select $1 as q, $2 as radius, %s) as ball, lateral (%s) as passed order by bound) as sorted
+        $sql$, sieve_columns(r.distance, '$3'), sieve_sql(r.distance, format(
+            case when ids is null then '%s' else '(select * from %s where id = any((select $4)::bigint[])) as listed' end,
+            store('vectors', (r.descriptor).id)), 'ball'))
+    into ids using r.vector, radius, sieve_for(r.distance, r.vector, radius), ids;
+    return ids;
+end $$;
+
+-- Null where the plain path must serve.
+create or replace function cbidr_engine.scanned_shortlist(r cbidr_engine.request) returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    sieved boolean := (distance_named(r.distance)).sieve is not null;
+    wanted bigint := case when selects(r) or r.group_by is not null then 20 else 2 end * r.k::bigint + 20;
+    seeds bigint[];
+    last_seed float8;
+    list shortlist;
+    radius float8;
+    passed bigint[];
+begin
+    -- Where the distance itself is slow, the nearest by cityblock give a first radius.
+    execute format('select coalesce(array_agg(id), ''{}''), max(distance) from (select id, %s as distance from %s order by 2 limit $2) as seeds',
+                   distance_sql(case when sieved then 'cityblock' else r.distance end, 'v', '$1'), store('vectors', (r.descriptor).id))
+    into seeds, last_seed using r.vector, wanted;
+    list := measure(r, seeds);
+    radius := kth_distance(list, 1, r.k);
+    if cardinality(seeds) < wanted or (not sieved and radius < last_seed) then
+        return list;
+    elsif radius is null then
+        return null;
+    end if;
+    passed := scan_within(r, radius);
+    if cardinality(passed) > 4 * wanted then  -- the best of them tighten the radius, and spare most of the others
+        list := extend(list, r, selected(r, passed, least(wanted, 1e6)::int));
+        radius := kth_distance(list, 1, r.k);
+        passed := scan_within(r, radius, passed);
+    end if;
+    return extend(list, r, passed);
+end $$;
+
+-- A list that holds the k nearest selected rows.
+create or replace function cbidr_engine.nearest(r cbidr_engine.request) returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    list shortlist := nearest_shortlist(r);
+    few bigint[];
+begin
+    if list.ids is null and r.criteria is null then
+        few := few_selected(r, 0);
+        list := case when few is null then scanned_shortlist(r) else measure(r, few) end;
+    end if;
+    return case when list.ids is null and few is null then measure(r, case when selects(r) then selected(r, null) end) else list end;
+end $$;
+
+-- Ids among which are all the selected rows within the radius; null for all rows.
+create or replace function cbidr_engine.maybe_within(r cbidr_engine.request, radius float8) returns bigint[]
+language plpgsql stable as $$
+begin
+    return case when r.criteria is null
+                then coalesce(few_selected(r, 0), indexed_within(r, radius), scan_within(r, radius)) end;
+end $$;
