@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from psycopg.types.json import Jsonb
 
 from cbidr_sql.cli import printable
 from cbidr_sql.cli.common import format_option, print_rows, with_client
@@ -16,7 +17,7 @@ from cbidr_sql.cli.names import table_name
 from cbidr_sql.cli.progress import progress_bar, wait_for_descriptors
 from cbidr_sql.client import Client
 from cbidr_sql.importing.attaching import settings
-from cbidr_sql.importing.loading import load
+from cbidr_sql.importing.loading import Loaded, load
 from cbidr_sql.importing.options import Options
 from cbidr_sql.importing.plan import PARENT_FOLDER
 from cbidr_sql.importing.report import Finding, Report
@@ -51,8 +52,9 @@ def _kinds(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
 @click.command("import")
 @click.argument("name")
 @click.argument("folder", type=_FOLDER_OR_ZIP)
-@click.option("--table", type=_FILE, help="A CSV, TSV or xlsx file with a row for each image.")
+@click.option("--table", type=_FILE, help="A CSV, TSV or xlsx file, a concept file or MIAS's Info.txt.")
 @click.option("--file-column", metavar="C", help="The column that names the image, if several could.")
+@click.option("--file-pattern", metavar="REGEX", callback=_pattern, help="The part of a file's name that it gives.")
 @click.option("--label", metavar="C", help="The column of the diagnosis.")
 @click.option("--label-from-folder", is_flag=True, help="The label is the name of the image's folder.")
 @click.option("--label-pattern", metavar="REGEX", callback=_pattern, help="Take the label from the file name.")
@@ -64,6 +66,10 @@ def _kinds(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
     help="A column of masks or shapes; or columns X,Y,RADIUS or X1,Y1,X2,Y2.",
 )  # fmt: skip
 @click.option("--masks", type=_FOLDER_OR_ZIP, help="Where the masks are, if not in or beside FOLDER.")
+@click.option("--concepts", metavar="A,B", multiple=True, callback=_names, help="Columns of concepts to tag with.")
+@click.option("--no-concept", metavar="TEXT", multiple=True, help="A value that means no tag, such as 'No Finding'.")
+@click.option("--vocabulary", type=_FILE, help="A table of each concept's name and semantic type.")
+@click.option("--preset", metavar="mammogram|lung-ct", help="Descriptors and settings for that kind of image.")
 @click.option("--descriptor", "descriptors", metavar="D", multiple=True, help="A descriptor to compute.")
 @click.option("--link", is_flag=True, help="Store each file's path, not its bytes.")
 @click.option("--listed-only", is_flag=True, help="Leave out images that have no row in the table.")
@@ -96,7 +102,7 @@ def command(
             bar.console.out(printable(f"{finding.value}: {item}"), highlight=False)
 
         loaded = load(client, name, options, report=Report(tell if verbose else None), stage=stage)
-    client.attach(name, **loaded.roles, descriptors=list(descriptors) or None)
+    _attach(client, name, loaded, list(descriptors), options.preset)
     if slow := loaded.report.counts[Finding.SLOW_LINK]:  # the summary would say so only after the wait
         click.echo(f"Note: {Finding.SLOW_LINK.value}: {slow:,}", err=True)
     wait_for_descriptors(client, name)
@@ -110,6 +116,16 @@ def command(
     if attached["label"]:
         advice = f"To choose the search settings that suit these labels, run: cbidr tune {shlex.quote(typed_name)}"
         click.echo(printable(advice), err=output_format != "table")
+
+
+def _attach(client: Client, name: str, loaded: Loaded, descriptors: list[str], preset: str | None) -> None:
+    with client.connection.transaction():
+        # An empty list, unlike None, keeps the default descriptor away.
+        client.attach(name, **loaded.roles, descriptors=descriptors if preset else descriptors or None)
+        if preset:
+            client.connection.execute("select cbidr.apply_preset(%s, %s)", [name, preset])
+        if loaded.vocabulary:
+            client.connection.execute("select cbidr.set_vocabulary(%s, %s)", [name, Jsonb(loaded.vocabulary)])
 
 
 def _options(given: dict[str, Any]) -> Options:

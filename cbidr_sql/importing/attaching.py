@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from cbidr_sql.client import Client
+from cbidr_sql.errors import CbidrError
 
-ROLES = ("key", "image", "frame", "region", "label", "patient", "series")  # those of one column
+ROLES = ("key", "image", "frame", "region", "label", "patient", "series", "concepts")  # those of one column
 
 
 def settings(client: Client, name: str) -> dict[str, Any]:
@@ -14,6 +15,12 @@ def settings(client: Client, name: str) -> dict[str, Any]:
     query = "select to_jsonb(c) from cbidr.collections c where collection = to_regclass(%s)"
     row = client.connection.execute(query, [name]).fetchone()
     return row[0] if row else {}
+
+
+def require_preset(client: Client, preset: str) -> None:
+    known = [name for (name,) in client.connection.execute("select name from cbidr.presets order by 1")]
+    if preset not in known:
+        raise CbidrError(f"there is no preset {preset!r}; the presets are {', '.join(known)}")
 
 
 @contextmanager

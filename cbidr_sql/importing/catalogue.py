@@ -130,6 +130,14 @@ class Catalogue:
         keys += [(_FOLDER, _key(folder), folder) for folder in folders]
         self.scratch.executemany("insert or ignore into keys values (?, ?, ?)", keys)
 
+    def add_names(self, name_of: Callable[[str], str | None]) -> None:
+        """Lets images be found by another name too, with or without their extension."""
+        for image in self.images():
+            if name := name_of(image.file):
+                extension = image.file.removeprefix(_stem(image.file))
+                keys = [(_NAME, _key(name + extension), image.file), (_STEM, _key(name), image.file)]
+                self.scratch.executemany("insert or ignore into keys values (?, ?, ?)", keys)
+
     def images(self) -> Iterator[Image]:
         """By name, but the slices of a series together and by position."""
         return map(Image._make, self.scratch.execute(f"{_SELECT} order by first, position, file"))

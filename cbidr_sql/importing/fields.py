@@ -1,6 +1,6 @@
 """The collection's columns that come from the table: their names, types and roles."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -55,10 +55,10 @@ def read_fields(
     options: Options,
     target: Target,
     attached: Mapping[str, Any],
-    covers: Callable[[str], bool],
+    has_other_rows: bool,
     report: Report,
 ) -> list[Field]:
-    """`covers` says whether the table has a row for a file."""
+    """`has_other_rows` says whether the collection has files that the table has no row for."""
     forced = {require_column(table, typed): kind for typed, kind in options.kinds.items()}
     # A role that is not named again stays, and so does the way that its column is read.
     positions = {name: position for position, name in names.items()}
@@ -69,7 +69,6 @@ def read_fields(
     naming = {
         table.position(typed) if typed else positions.get(attached.get(role, "")) for role, typed in named.items()
     }
-    has_other_rows = sum(not covers(file) for file, _ in target.files()) > 0
     fields = []
     for position, name in names.items():
         stored = target.columns.get(name)

@@ -7,12 +7,14 @@ from typing import Any
 
 from cbidr_sql.client import Client
 from cbidr_sql.errors import CbidrError
-from cbidr_sql.importing.attaching import releasing, settings
+from cbidr_sql.importing import concepts
+from cbidr_sql.importing.attaching import releasing, require_preset, settings
 from cbidr_sql.importing.options import Options
 from cbidr_sql.importing.plan import Plan
 from cbidr_sql.importing.report import Finding, Report
 from cbidr_sql.importing.slices import number_slices
-from cbidr_sql.importing.target import Target
+from cbidr_sql.importing.target import COLUMN_MARK, Target
+from cbidr_sql.importing.vocabulary import Entry, read_vocabulary
 from cbidr_sql.importing.writing import Writer
 
 # Starts a stage, given its name and its number of files if known, and returns what to call after each file.
@@ -25,6 +27,7 @@ class Loaded:
     roles: dict[str, Any]  # arguments for attach
     headings: dict[str, str]  # each column's heading in the table
     file_column: str | None
+    vocabulary: list[Entry] | None
     report: Report
 
 
@@ -37,6 +40,9 @@ def load(
     stage: Stage = lambda *_: lambda: None,
 ) -> Loaded:
     report = report or Report()
+    if options.preset:
+        require_preset(client, options.preset)
+    vocabulary = read_vocabulary(options.vocabulary, report.warnings.append) if options.vocabulary else None
     target = Target(client.connection, name)
     with target.claim(), ExitStack() as stack:
         if target.columns and options.link != (target.columns.get("image") == "text"):
@@ -53,7 +59,9 @@ def load(
                 target.create(plan.columns, plan.catalogue.folder.path)
             for column, heading in plan.headings.items():
                 if column not in target.table_columns:
-                    target.set_heading(column, heading)
+                    target.set_note(column, COLUMN_MARK + heading)
+            if plan.concepts:
+                target.set_note(concepts.COLUMN, plan.concepts.recipe.note)
         Writer(target, plan, report).write(stage("Storing images", plan.count))
         if plan.numbers_slices:
             number_slices(target)
@@ -64,7 +72,7 @@ def load(
         for role in ("patient", "series")
         if role in plan.header_columns and not attached.get(role) and target.has_values(role)
     }
-    return Loaded(target, from_headers | plan.roles, plan.headings, plan.file_column, report)
+    return Loaded(target, from_headers | plan.roles, plan.headings, plan.file_column, vocabulary, report)
 
 
 def _compare_files(target: Target, plan: Plan, report: Report) -> None:

@@ -21,6 +21,7 @@ class Options:
     conventions: Conventions = field(default_factory=Conventions)
     kinds: Mapping[str, str] = field(default_factory=dict)
     file_column: str | None = None
+    file_pattern: re.Pattern[str] | None = None
     listed_only: bool = False
 
     label: str | None = None
@@ -30,8 +31,11 @@ class Options:
     clinical: Sequence[str] = ()
     region: Sequence[str] = ()
     masks: Path | None = None
+    concepts: Sequence[str] = ()
+    no_concept: Sequence[str] = ()
+    vocabulary: Path | None = None
 
     @property
     def headings(self) -> list[str]:
-        named = [self.file_column, self.label, self.patient, *self.clinical, *self.region, *self.kinds]
+        named = [self.file_column, self.label, self.patient, *self.clinical, *self.region, *self.concepts, *self.kinds]
         return [name for name in named if name]

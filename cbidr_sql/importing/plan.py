@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cbidr_sql.errors import CbidrError
-from cbidr_sql.importing import fields, mias, slices
+from cbidr_sql.importing import concepts, fields, mias, slices
 from cbidr_sql.importing.catalogue import Catalogue, Image, open_catalogue, scratch_database
 from cbidr_sql.importing.contents import HEADER_COLUMNS, VOLUME_COLUMNS
 from cbidr_sql.importing.matching import Matches, find_file_column
@@ -25,7 +26,7 @@ from cbidr_sql.importing.tables.text import clean, name_key
 from cbidr_sql.importing.target import Target
 
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-_NEED_A_TABLE = ("file_column", "region", "sheet", "encoding", "listed_only")
+_NEED_A_TABLE = ("file_column", "file_pattern", "region", "concepts", "no_concept", "sheet", "encoding", "listed_only")
 PARENT_FOLDER = re.compile("([^/]+)/[^/]*$")
 
 
@@ -52,6 +53,7 @@ class Plan:
         self._table: Table | None = None
         self._matches: Matches | None = None
         self._regions: Regions | None = None
+        self.concepts: concepts.Concepts | None = None
         self._fields: list[fields.Field] = []
         self._spellings = Spellings(target.spellings("label"))
         patterns = {"label": options.label_pattern, "patient": options.patient_pattern}
@@ -97,6 +99,8 @@ class Plan:
         return table
 
     def _match(self, table: Table) -> None:
+        if pattern := self.options.file_pattern:
+            self.catalogue.add_names(partial(_extract, pattern))
         typed = self.options.file_column
         self._file_position = fields.require_column(table, typed) if typed else find_file_column(table, self.catalogue)
         self._matches = Matches(table, self._file_position, self.catalogue, self._report)
@@ -137,17 +141,11 @@ class Plan:
                 own |= from_headers & slices.POSITION_COLUMNS
             if has_positions:
                 own |= {slices.NUMBER} - self._target.table_columns
-            names = fields.name_columns(self._table, own, self._target)
-            self._fields = fields.read_fields(
-                self._table,
-                names,
-                self._file_position,
-                self.options,
-                self._target,
-                self._attached,
-                self.has_row,
-                self._report,
-            )
+            self._read_fields(self._table, own)
+        if self.concepts:
+            last = {concepts.COLUMN: "text[]"} | last
+        elif self.options.no_concept or (self.options.vocabulary and not self._attached.get("concepts")):
+            raise CbidrError("--no-concept and --vocabulary need --concepts, or a concept file as --table")
         middle = {field.name: field.column.sql_type for field in self._fields}
         # A table knows better than a header, and so does an earlier one that made the column.
         self.header_columns = {
@@ -165,6 +163,22 @@ class Plan:
         numbered = {slices.NUMBER: "integer"} if self.numbers_slices else {}
         self.columns = first | middle | self.header_columns | numbered | last
 
+    def _read_fields(self, table: Table, own: set[str]) -> None:
+        options, target, report = self.options, self._target, self._report
+        positions = concepts.source_positions(table, options, target, report)
+        if positions or concepts.stored_recipe(target):
+            own = own | {concepts.COLUMN}
+        names = fields.name_columns(table, own, target)
+        has_other_rows = sum(not self.has_row(file) for file, _ in target.files()) > 0
+        self._fields = fields.read_fields(
+            table, names, self._file_position, options, target, self._attached, has_other_rows, report
+        )
+        if positions:
+            concepts.check_column(target, list(names.values()))
+            sources = [field for field in self._fields if field.position in positions]
+            spellings = target.spellings(concepts.COLUMN) if has_other_rows else []
+            self.concepts = concepts.Concepts(table, sources, options, target, spellings, report)
+
     def _choose_roles(self) -> dict[str, Any]:
         """Only those that this import has a word on."""
         options = self.options
@@ -174,6 +188,8 @@ class Plan:
             roles["frame"] = "frame"
         if self._regions:
             roles["region"] = "region"
+        if self.concepts:
+            roles["concepts"] = concepts.COLUMN
         if "patient" in self.headings and "tags" in self.header_columns:  # in place of the header's
             roles["patient"] = "patient"
         for role, typed in (("label", options.label), ("patient", options.patient)):
@@ -225,6 +241,8 @@ class Plan:
         assert self._table
         cells = self._table.cells(line)
         values = {field.name: field.column.value(cells[field.position]) for field in self._fields}
+        if self.concepts:
+            values[concepts.COLUMN] = self.concepts.of(cells)
         regions: list[Region] = self._regions.of(line, cells, file, self._report) if self._regions else [None]
         for region in regions:
             if isinstance(region, Mask):

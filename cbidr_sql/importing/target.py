@@ -23,6 +23,7 @@ class Target:
         self.identifier = Identifier(*connection.execute("select parse_ident(%s)", [name]).fetchall()[0][0])
         self.columns: dict[str, str] = {}  # name to type; empty until the table exists
         self.table_columns: set[str] = set()  # those that a table filled
+        self.notes: dict[str, str] = {}  # each column's comment
         self.origin: str | None = None
 
     @contextmanager
@@ -51,7 +52,8 @@ class Target:
                 [self.name],
             ).fetchall()
             self.columns = {name: type for name, type, _ in columns}
-            self.table_columns = {name for name, _, note in columns if (note or "").startswith(COLUMN_MARK)}
+            self.notes = {name: note for name, _, note in columns if note}
+            self.table_columns = {name for name, note in self.notes.items() if note.startswith(COLUMN_MARK)}
 
     def sql(self, template: str, **parts: Composable) -> Composable:
         return SQL(template).format(table=self.identifier, **parts)
@@ -95,9 +97,8 @@ class Target:
         self.run("comment on table {table} is {mark}", mark=Literal(mark))
         self._inspect()
 
-    def set_heading(self, column: str, heading: str) -> None:
-        mark = Literal(COLUMN_MARK + heading)
-        self.run("comment on column {table}.{c} is {mark}", c=Identifier(column), mark=mark)
+    def set_note(self, column: str, note: str) -> None:
+        self.run("comment on column {table}.{c} is {note}", c=Identifier(column), note=Literal(note))
 
     def add(self, column: str, type: str) -> None:
         self.run(f"alter table {{table}} add {{c}} {type}", c=Identifier(column))

@@ -22,6 +22,7 @@ _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
 _SHORT_YES_NO = {"y": True, "1": True, "1.0": True, "n": False, "0": False, "0.0": False}
 TRUTHS = _YES_NO | _SHORT_YES_NO
 SEPARATORS = "|&;,"
+_FULL_WIDTH = str.maketrans(SEPARATORS, "\uff5c\uff06\uff1b\uff0c")
 
 
 def are_truths(keys: set[str]) -> bool:
@@ -32,7 +33,7 @@ def are_truths(keys: set[str]) -> bool:
 
 
 def split(text: str, separators: str) -> list[str]:
-    parts = re.split(f"[{separators}]", text) if separators else [text]
+    parts = re.split(f"[{separators}{separators.translate(_FULL_WIDTH)}]", text) if separators else [text]
     return [part.strip() for part in parts if part.strip()]
 
 

@@ -61,17 +61,17 @@ class ColumnReader:
         self._spellings = spellings
         self._table, self._position, self._conventions = table, position, conventions
         self._heading = table.headings[position]
-        self._unknown = categories.UNKNOWN | {fold(clean(text)) for text in conventions.unknown}
+        self.unknown = categories.UNKNOWN | {fold(clean(text)) for text in conventions.unknown}
         common = list(islice(table.tallies(position), categories.MAX_CATEGORIES))
         if not any(set(tally.text) == {"+"} for tally in common):
-            self._unknown |= categories.DASHES
-        self._no_quantity = self._unknown | categories.NO_QUANTITY
-        self._common = [tally for tally in common if fold(tally.text) not in self._unknown]
+            self.unknown |= categories.DASHES
+        self._no_quantity = self.unknown | categories.NO_QUANTITY
+        self._common = [tally for tally in common if fold(tally.text) not in self.unknown]
 
     def infer(self, kinds: Sequence[str] = KINDS) -> Column:
         """The first of `kinds` that fits, or else text."""
         if not self._common:
-            return Column("text", str, self._unknown, empty=True)
+            return Column("text", str, self.unknown, empty=True)
         doubt = None
         keys = {fold(tally.text) for tally in self._common}
         is_dated = not {"date", "dob"}.isdisjoint(snake_case(self._heading).split("_"))
@@ -126,7 +126,7 @@ class ColumnReader:
         for tally in self._common:
             if fold(tally.text) not in categories.TRUTHS:
                 raise self._stray(tally, "yes or no")
-        return Column("boolean", lambda text: categories.TRUTHS[fold(text)], self._unknown)
+        return Column("boolean", lambda text: categories.TRUTHS[fold(text)], self.unknown)
 
     def _readings(self, read: Callable[[str], Readings], kind: str) -> Iterator[tuple[Tally, Readings]]:
         for tally in self._table.tallies(self._position):
@@ -188,7 +188,7 @@ class ColumnReader:
         spellings = categories.Spellings(self._spellings)
         typed = dict.fromkeys(part for t in self._common for part in categories.split(t.text, separators))
         merged = [(text, usual) for text in typed if (usual := spellings.unify(text)) != text]
-        unknown = self._unknown
+        unknown = self.unknown
         if not separators:
             return Column("text", spellings.unify, unknown, merged=merged)
 

@@ -10,7 +10,7 @@ import chardet
 import clevercsv
 
 from cbidr_sql.errors import CbidrError
-from cbidr_sql.importing.tables import mias
+from cbidr_sql.importing.tables import concept_lists, mias
 from cbidr_sql.importing.tables.lines import Layout, Line, check_limit
 from cbidr_sql.importing.tables.text import clean, name_key
 from cbidr_sql.importing.tables.workbooks import workbook_lines
@@ -22,7 +22,7 @@ _DIALECT_SAMPLE = 1 << 15
 _SURE = 0.8  # chardet is surer of Unicode and ASCII; a few words in a legacy encoding get under 0.1
 _OLD_OR_LOCKED_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _WORKBOOK = b"PK\x03\x04"
-LAYOUTS = (mias.INFO,)
+LAYOUTS = (mias.INFO, concept_lists.CONCEPT_LIST)
 
 
 class Source:
