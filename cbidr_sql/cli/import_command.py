@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from psycopg.types.json import Jsonb
 
 from cbidr_sql.cli import printable
 from cbidr_sql.cli.common import format_option, print_rows, with_client
@@ -123,9 +122,9 @@ def _attach(client: Client, name: str, loaded: Loaded, descriptors: list[str], p
         # An empty list, unlike None, keeps the default descriptor away.
         client.attach(name, **loaded.roles, descriptors=descriptors if preset else descriptors or None)
         if preset:
-            client.connection.execute("select cbidr.apply_preset(%s, %s)", [name, preset])
+            client.apply_preset(name, preset)
         if loaded.vocabulary:
-            client.connection.execute("select cbidr.set_vocabulary(%s, %s)", [name, Jsonb(loaded.vocabulary)])
+            client.set_vocabulary(name, loaded.vocabulary)
 
 
 def _options(given: dict[str, Any]) -> Options:

@@ -52,7 +52,7 @@ class Matches:
             reference = cells[self._position]
             if not (match := self._catalogue.find(reference)):
                 continue
-            if len(match.paths) > 1:
+            if len(match.paths) > 1 and not self._are_copies(match.paths):
                 raise CbidrError(
                     f"{self._table.name}, line {line}: {reference!r} may be {match.paths[0]!r} or "
                     f"{match.paths[1]!r}; give paths in the table, or import one folder at a time"
@@ -63,6 +63,10 @@ class Matches:
         # Another computer's paths match by their endings. But beside train/1.png, test/1.png is another file.
         if folders_agree:
             self._scratch.execute("delete from links where not agrees")
+
+    def _are_copies(self, paths: list[str]) -> bool:
+        hashes = {image.sha256 if (image := self._catalogue.image(path)) else path for path in paths}
+        return len(hashes) == 1
 
     def _drop_unlinked(self, report: Report) -> None:
         if not self._scratch.execute("select 1 from links").fetchone():

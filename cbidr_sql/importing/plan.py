@@ -145,7 +145,8 @@ class Plan:
         if self.concepts:
             last = {concepts.COLUMN: "text[]"} | last
         elif self.options.no_concept or (self.options.vocabulary and not self._attached.get("concepts")):
-            raise CbidrError("--no-concept and --vocabulary need --concepts, or a concept file as --table")
+            option = "--no-concept" if self.options.no_concept else "--vocabulary"
+            raise CbidrError(f"{option} needs --concepts, or a concept file as --table")
         middle = {field.name: field.column.sql_type for field in self._fields}
         # A table knows better than a header, and so does an earlier one that made the column.
         self.header_columns = {

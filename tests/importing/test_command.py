@@ -69,6 +69,37 @@ def test_link_allows_the_folder(put, cli, folder, client):
     assert client.collections()[0]["label"] == "label"
 
 
+def test_a_preset_takes_the_place_of_the_default_descriptor(put, cli, client):
+    put("a.png")
+    client.connection.execute(
+        """insert into cbidr_engine.presets values ('plain', '{resnet50}', '{"descriptor": "resnet50"}')"""
+    )
+
+    def descriptors(*options):
+        cli("cases", *options)
+        return {row["descriptor"] for row in client.status("cases")}
+
+    with pytest.raises(CbidrError, match=r"no preset 'plan'.*plain"):
+        cli("cases", "--preset", "plan")
+    assert client.connection.execute("select to_regclass('cases')").fetchone() == (None,)
+    assert descriptors("--preset", "plain") == descriptors() == {"resnet50"}
+    assert client.collections()[0]["descriptor"] == "resnet50"
+    assert descriptors("--preset", "plain", "--descriptor", "mobilenetv2") == {"resnet50", "mobilenetv2"}
+
+
+def test_concepts_are_attached_with_their_vocabulary(put, cli, client, tmp_path):
+    put("a.png")
+    (listed := tmp_path / "cuis.txt").write_text("a\t\tC0000001\n")
+    (names := tmp_path / "names.csv").write_text("CUI,Name,Semantic type\nC0000001,Chest,Region\n")
+    with pytest.raises(CbidrError, match="--vocabulary needs --concepts"):
+        cli("cases", "--vocabulary", names)
+    summary = json.loads(cli("cases", "--table", listed, "--format", "json").stdout)
+    assert {column["role"]: column["column"] for column in summary["columns"]}["concepts"] == "concepts"
+    cli("cases", "--vocabulary", names)
+    stored = client.connection.execute("select concept, name, semantic_type from cbidr.vocabulary").fetchall()
+    assert (stored, client.collections()[0]["concepts"]) == ([("C0000001", "Chest", "Region")], "concepts")
+
+
 def test_a_region_needs_a_table(put, cli):
     put("a.png")
     with pytest.raises(CbidrError, match="--region needs --table"):

@@ -105,6 +105,16 @@ def test_a_file_pattern_matches_longer_file_names(put, run, rows):
     assert rows("file, n") == [("7_left_69_F.png", 1), ("7_right_69_F.png", 2)]
 
 
+def test_of_copies_that_fit_a_name_the_first_gets_the_row(put, draw, run, rows):
+    options = {"file_pattern": re.compile(r"\d+_[a-z]+"), "listed_only": True}
+    put("7_left_D.png", "7_left_H.png", content=draw("same"))
+    assert "7_left_H.png" in run("name,n\n7_left,1\n", **options).report.listed[Finding.IMAGE_WITHOUT_ROW]
+    assert rows("file, n") == [("7_left_D.png", 1)]
+    put("7_left_H.png")
+    with pytest.raises(CbidrError, match="may be"):
+        run("name,n\n7_left,1\n", **options)
+
+
 def test_real_findings(shared_data, run, rows):
     data = shared_data / "chest-xray"
     run(folder=data / "images", table=data / "findings.csv", concepts=["Finding Labels"], no_concept=NONE, link=True)

@@ -38,7 +38,8 @@ def test_ids_and_numbers_follow_the_position(put, put_slice, run, rows, folder):
     assert rows("file, slice_number") == [("c", 1), ("a", 3), ("d", 1), ("b", 2), ("e.png", None), ("f", 2)]
 
 
-def test_the_lung_preset_takes_the_series_from_the_header(put_slice, run, rows):
+def test_the_lung_preset_takes_the_series_from_the_header(put_slice, run, rows, client):
+    client.connection.execute("insert into cbidr_engine.presets values ('lung-ct', '{}', '{}') on conflict do nothing")
     put_slice("a", "1.9", 5)
     assert run("file,series,slice number\na,3,40\n", preset="lung-ct").roles["series"] == "series"
     assert rows("series, source_series, slice_number, source_slice_number") == [("1.9", 3, 1, 40)]
