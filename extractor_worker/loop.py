@@ -10,10 +10,12 @@ import psycopg
 from cbidr_sql.errors import one_line
 from extractor_worker.engine import Engine
 from extractor_worker.lane import LEASE, Lane
+from extractor_worker.plugin_watch import PluginWatch
 
 POLL_SECONDS = 2.0
 MIN_PAUSE_SECONDS = 0.01  # lets a burst of single inserts share one job
 SWEEP_SECONDS = 60.0
+PLUGIN_SECONDS = 20.0  # how long plug-ins may hold up the start
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,9 @@ class Worker:
     def run(self) -> None:
         for lane in self.lanes:
             lane.start()
+        plugins = PluginWatch(self.url)
+        plugins.start()
+        plugins.has_looked.wait(PLUGIN_SECONDS)  # whoever waits for a worker can then add its plug-ins at once
         try:
             while not self.lifetime.outlived():
                 try:
@@ -54,6 +59,7 @@ class Worker:
                         return
                     time.sleep(0.5)
         finally:
+            plugins.stopped.set()
             for lane in self.lanes:
                 lane.stop()
 

@@ -82,12 +82,13 @@ def load(name: str, options: dict[str, Any], model: Callable[[], bytes] | None =
     with _locks[key]:
         if key not in _loaded:
             until, cause = _missing.get(key, (0.0, ""))
-            if time.monotonic() < until:
+            if (started := time.monotonic()) < until:
                 raise Unavailable(cause)
             try:
                 _loaded[key] = make(name, options, model() if model else None)
             except Unavailable as error:
-                _missing[key] = (time.monotonic() + RETRY_SECONDS, str(error))
+                now = time.monotonic()  # one that hangs is tried seldom, since other descriptors wait meanwhile
+                _missing[key] = (now + RETRY_SECONDS * max(1, (now - started) / 2), str(error))
                 raise
         extractor = _loaded[key] = _loaded.pop(key)  # the most recently used come last
         for stale in list(_loaded)[:-MAX_LOADED]:

@@ -14,7 +14,7 @@ from extractor_worker.jobs import Job
 from extractor_worker.jobs.describe import store
 
 NEVER_FAILS = True
-ROWS_AT_ONCE = 128
+ROWS_AT_ONCE = 32
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> None:

@@ -47,6 +47,7 @@ create or replace function cbidr_engine.add_untrained(c cbidr_engine.collection,
 language plpgsql as $$
 declare
     d descriptors;
+    problem text;
 begin
     select * into d from descriptors x where x.collection = c.id and x.name = add_untrained.name and x.state = 'active';
     if found and renew is not true then
@@ -59,12 +60,17 @@ begin
         d.dimensions := column_facts(c.source, c.embedding)->>'length';
         d.distances := '{euclidean}';
     else
-        select x.name, 'image', x.dimensions, x.distances into d.extractor, d.reads, d.dimensions, d.distances
+        select x.name, 'image', x.dimensions, x.distances, x.options->>'problem'
+        into d.extractor, d.reads, d.dimensions, d.distances, problem
         from extractors x where x.name = add_untrained.name;
         if not found then
             raise undefined_object using
                 message = format('unknown descriptor "%s"', name),
-                hint = (select format('The descriptors are %s.', string_agg(x.name, ', ' order by x.name)) from extractors x);
+                hint = (select format('The descriptors are %s. A plug-in is known once a worker that has it has run.',
+                                      string_agg(x.name, ', ' order by x.name)) from extractors x where not x.options ? 'problem');
+        elsif problem is not null then
+            raise object_not_in_prerequisite_state using
+                message = problem, hint = 'Mend its package; a running worker tries it again every minute.';
         elsif c.image is null then
             raise invalid_parameter_value using
                 message = format('descriptor "%s" needs images, and %s has no image column', name, c.source),

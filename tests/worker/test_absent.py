@@ -6,7 +6,9 @@ import numpy as np
 
 from cbidr_sql.images.decoding import decode
 from extractor_worker import extractors
+from extractor_worker.engine import Engine
 from extractor_worker.extractors import classic
+from extractor_worker.material import Material
 from tests.support.engine import drain, refused
 from tests.support.pictures import create_cases, png, vectors
 from tests.worker.choosy import Choosy, submit_upload
@@ -36,6 +38,9 @@ def test_absent_and_failed_are_each_descriptors_own(db, url, client, monkeypatch
     query = "select upload, descriptor, cause from cbidr_engine.upload_vectors where v is null order by 1"
     assert db.execute(query).fetchall() == [(uploads[1], 1, None), (uploads[2], 1, "too plain"), (uploads[3], 2, None)]
     assert client.knn("cases", like_upload=uploads[2], descriptor="histogram")[0].id == 2
+    with Engine(url) as engine:
+        pictures = Material(engine, 1).pictures(np.arange(4), Choosy(), (16,), lambda *_: None)
+    assert pictures[:, 0].tolist() == [1, 0, 0, 1]
 
     client.drop_descriptor("cases", "histogram")
     uploads = {cause: submit_upload(db, png(n)) for n, cause in [(1, "nothing to describe"), (2, "too plain")]}

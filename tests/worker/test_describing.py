@@ -26,7 +26,7 @@ MOBILENET = "mobilenetv2_100.ra_in1k"
 
 
 def eager(name, data):
-    """The recipe that docs/worker.md gives, in plain PyTorch."""
+    """The recipe that docs/descriptors.md gives, in plain PyTorch."""
     network = timm.create_model(
         name, pretrained=True, num_classes=0, **({"img_size": 224} if "vit" in name else {})
     ).eval()

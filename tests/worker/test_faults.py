@@ -37,21 +37,21 @@ def start_worker(url):
         worker.wait()
 
 
-def fill(db, client, rows):
+def fill(db, client, rows, **options):
     create_cases(db, DISTINCT)
     db.execute(
         "insert into cases (id, image) select n, image from generate_series(%s, %s - 1) n join cases on id = n %% %s",
         [DISTINCT, rows, DISTINCT],
     )
-    client.attach("cases")
+    client.attach("cases", **options)
 
 
 def described(db):
     return one(db, "select count(*) from cbidr_store.vectors_1")
 
 
-def assert_all_right(db, rows):
-    found = vectors(db)
+def assert_all_right(db, rows, descriptor="mobilenetv2"):
+    found = vectors(db, descriptor)
     assert len(found) == rows
     assert len({tuple(found[n]) for n in range(DISTINCT)}) == DISTINCT
     assert all((found[n] == found[n % DISTINCT]).all() for n in found)
@@ -70,6 +70,16 @@ def test_a_kill_loses_nothing_and_workers_share_the_queue(db, client, start_work
     assert described(db) < 500
     assert [worker.wait(60) for worker in (start_worker("--drain"), start_worker("--drain"))] == [0, 0]
     assert_all_right(db, 500)
+
+
+def test_a_kill_during_a_fit_loses_nothing(db, client, start_worker):
+    fill(db, client, 300, descriptors=["haar"])
+    worker = start_worker()
+    until(lambda: one(db, "select count(*) from cbidr.jobs where stage = 'fitting'"))
+    worker.kill()
+    assert described(db) == 0
+    assert start_worker("--drain").wait(60) == 0
+    assert_all_right(db, 300, "haar")
 
 
 def test_a_database_restart_loses_nothing(server, url, db, client, start_worker):
