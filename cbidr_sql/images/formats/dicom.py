@@ -23,6 +23,7 @@ from cbidr_sql.images.formats.dicom_codecs import check_syntax, decode_stream
 from cbidr_sql.images.formats.dicom_display import dicom_picture
 from cbidr_sql.images.formats.dicom_facts import dicom_header
 from cbidr_sql.images.formats.dicom_frames import frame_attributes, single_frame
+from cbidr_sql.images.formats.dicom_views import laterality, view
 from cbidr_sql.images.formats.reader import Header
 from cbidr_sql.images.limits import check_bytes, check_pixels
 from cbidr_sql.images.picture import Picture, Pixels
@@ -68,7 +69,7 @@ class FileReader:
             raise CutShort(_CUT)
 
     def header(self) -> Header:
-        return dicom_header(frame_attributes(self._dataset, 0), self.frames)
+        return self._header(frame_attributes(self._dataset, 0))
 
     def picture(self, index: int) -> Picture:
         if self._syntax.is_encapsulated:
@@ -78,7 +79,7 @@ class FileReader:
         else:
             stored, _ = self._native(index, raw=False)
         attributes = frame_attributes(self._dataset, index)
-        return replace(dicom_picture(stored, attributes), header=dicom_header(attributes, self.frames))
+        return replace(dicom_picture(stored, attributes), header=self._header(attributes))
 
     def pieces(self) -> Iterator[bytes]:
         frames = self._compressed_pieces() if self._syntax.is_encapsulated else self._native_pieces()
@@ -87,6 +88,10 @@ class FileReader:
             piece.preamble = bytes(128)
             dcmwrite(out, piece)
             yield out.getvalue()
+
+    def _header(self, attributes: Dataset) -> Header:
+        header = dicom_header(attributes, self.frames)
+        return replace(header, laterality=laterality(header.tags), view=view(attributes, header.tags))
 
     def _compressed_pieces(self) -> Iterator[Dataset]:
         """Compressed frames are copied as they are."""

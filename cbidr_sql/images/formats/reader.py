@@ -15,6 +15,8 @@ class Header:
     age: years at the time of the study.
     sex: "F", "M" or "O".
     tags: DICOM's technical attributes by keyword, fit for jsonb.
+    laterality: "L" or "R", or DICOM's "B" (both) or "U" (unpaired).
+    view: DICOM's view position, such as "CC" or "MLO".
     """
 
     format: str
@@ -29,6 +31,8 @@ class Header:
     age: float | None = None
     sex: str | None = None
     tags: dict[str, Any] = field(default_factory=dict)
+    laterality: str | None = None
+    view: str | None = None
 
 
 class Reader(Protocol):

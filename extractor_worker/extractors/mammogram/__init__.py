@@ -1,0 +1,1 @@
+"""Mammograms, after "A similarity measure method fusing deep feature for mammogram retrieval"."""

@@ -1,0 +1,21 @@
+"""The mammogram paper's deep belief network."""
+
+from functools import partial
+from typing import Any
+
+from extractor_worker import mammogram_training
+from extractor_worker.candidates import Candidate
+from extractor_worker.jobs import Job
+from extractor_worker.learning.cases import Cases
+from extractor_worker.learning.deep_features import train_dbn
+from extractor_worker.material import Material, Report
+from extractor_worker.teaching import HOLDOUT
+
+DEFAULTS = {"sizes": "small", "layer_epochs": 10, "epochs": 40, "learning_rate": 0.02, "holdout": HOLDOUT}
+
+
+def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report) -> Candidate:
+    options: dict[str, Any] = DEFAULTS | recipe
+    layers = mammogram_training.SIZES[options["sizes"]]
+    learn = partial(train_dbn, sizes=layers, layer_epochs=options["layer_epochs"])
+    return mammogram_training.train(learn, {"layers": layers}, options, material, cases, recipe, job, key, report)
