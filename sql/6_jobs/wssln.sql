@@ -1,0 +1,28 @@
+-- What the method wssln reads and writes.
+
+-- A seeded sample that keeps series whole. With `like_these`, only of those rows' patients.
+create or replace function cbidr_engine.slices_of(collection int, at_most int, seed int, like_these bigint[])
+returns table (id bigint, patient text, series text)
+language plpgsql stable set search_path from current as $$
+declare
+    c cbidr_engine.collection := collection_for_worker(collection);
+begin
+    return query execute format($sql$
+        with slices as (select s.%1$I::bigint as id, %2$s as patient, %3$s as series from only %4$s s where s.%1$I is not null)
+        select * from slices
+        where $3 is null or id = any($3) or patient in (select patient from slices where id = any($3))
+        order by hashtextextended(concat(patient, '/', series), $2), id limit $1
+        $sql$, c.key, patient_sql(c), case when c.series is null then 'null::text' else group_sql(c, 'series') end, c.source)
+    using at_most, seed, like_these;
+end $$;
+
+-- As if the owner, who asked for the training, had configured it. The one criterion is for cbidr.fuse;
+-- cbidr.search serves it from the index.
+create or replace function cbidr_engine.use_descriptor(collection int, name text) returns void
+language sql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+    update collections
+    set configured = configured - 'distance'
+        || jsonb_build_object('descriptor', d.name, 'criteria', jsonb_build_array(jsonb_build_object('descriptor', d.name)))
+    from descriptor_of(collection_by_id($1), $2) d
+    where collections.id = $1
+$$;
