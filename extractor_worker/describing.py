@@ -12,12 +12,14 @@ from pgvector import Vector
 
 from cbidr_sql.errors import Unavailable, one_line
 from cbidr_sql.images.errors import EmptyRegion, ImageError
+from cbidr_sql.pacs.archive import PacsUnavailable
 from cbidr_sql.sources import Source
 from cbidr_sql.sources.rows import read_row
 from extractor_worker import extractors
 from extractor_worker.decoder import Decoder, Step
 from extractor_worker.engine import Engine
 from extractor_worker.extractors import Extractor
+from extractor_worker.pacs.ahead import in_parts
 
 LONGEST_VECTOR = 1e18  # past it, float32 distances overflow
 
@@ -77,27 +79,39 @@ def describe(
 
     `results_of` is asked for a descriptor's inputs after those have been yielded. An id that it lacks gets no result.
     An error that is no row's fault is raised at the end, so that it holds up no other descriptor.
+    Rows in a PACS are described a few at a time while the next are fetched, so a descriptor may be yielded often.
     """
-    inputs: dict[int, dict[int, Any]] = {descriptor: {} for descriptor in ready}
     errors: list[Exception] = []
-    for id, descriptors in wanted.items():
-        steps = {d: step for d in descriptors if d in ready and (step := ready[d].extractor.step)}
-        for descriptor, input in prepare_inputs(id, steps, source_of, decoder).items():
-            if isinstance(input, Exception):
-                errors.append(input)
-            else:
-                inputs[descriptor][id] = input
 
-    for descriptor, entry in ready.items():
-        if entry.inputs:
-            ids = [id for id, descriptors in wanted.items() if descriptor in descriptors]
-            inputs[descriptor] = _gather(ids, [{r.id: r for r in results_of(input, ids)} for input in entry.inputs])
+    def described(descriptor: int, inputs: Mapping[int, Any]) -> Iterator[tuple[int, list[Result]]]:
         try:
-            results = describe_inputs(entry, inputs[descriptor])
+            results = describe_inputs(ready[descriptor], inputs)
         except Exception as error:
             errors.append(error)
         else:
             yield descriptor, results
+
+    steps = {
+        id: {d: step for d in descriptors if d in ready and (step := ready[d].extractor.step)}
+        for id, descriptors in wanted.items()
+    }
+    for part, read in in_parts(filter(steps.get, steps), source_of):
+        inputs: dict[int, dict[int, Any]] = {descriptor: {} for descriptor in ready if not ready[descriptor].inputs}
+        for id in part:
+            for descriptor, input in prepare_inputs(id, steps[id], read, decoder).items():
+                if isinstance(input, Exception):
+                    errors.append(input)
+                else:
+                    inputs[descriptor][id] = input
+        for descriptor, prepared in inputs.items():
+            yield from described(descriptor, prepared)
+
+    for descriptor, entry in ready.items():
+        if entry.inputs:
+            ids = [id for id, descriptors in wanted.items() if descriptor in descriptors]
+            yield from described(
+                descriptor, _gather(ids, [{r.id: r for r in results_of(i, ids)} for i in entry.inputs])
+            )
     if errors:
         raise errors[0]
 
@@ -108,10 +122,10 @@ def prepare_inputs(
     """For each descriptor its input, or its Result if the row gives none, or the error that makes it wait."""
     if not steps:
         return {}
-    source, distinct = source_of(id), list(dict.fromkeys(steps.values()))
+    distinct = list(dict.fromkeys(steps.values()))
     try:
-        outputs = decoder.prepare(source, distinct) if source else [None] * len(distinct)
-    except ImageError as error:
+        outputs = decoder.prepare(source, distinct) if (source := source_of(id)) else [None] * len(distinct)
+    except (ImageError, PacsUnavailable) as error:  # a PACS may withhold one instance and send the others
         outputs = [error] * len(distinct)
     return {descriptor: _input(id, outputs[distinct.index(step)]) for descriptor, step in steps.items()}
 

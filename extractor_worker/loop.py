@@ -15,6 +15,8 @@ from extractor_worker.plugin_watch import PluginWatch
 POLL_SECONDS = 2.0
 MIN_PAUSE_SECONDS = 0.01  # lets a burst of single inserts share one job
 SWEEP_SECONDS = 60.0
+WATCH_LANES = 2  # so that one silent PACS leaves a lane to the others
+WATCH_GRACE_SECONDS = 5.0  # how long an idle worker stays for a sync that came round by the clock
 PLUGIN_SECONDS = 20.0  # how long plug-ins may hold up the start
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,8 @@ class Worker:
         self.url = url
         self.lifetime = lifetime
         # Uploads never wait behind bulk work, nor does that behind a job that trains.
-        self.lanes = [Lane(url, lanes) for lanes in [["urgent"], ["long"], *[["urgent", "bulk"]] * threads]]
+        served = [["urgent"], ["long"], *[["urgent", "bulk"]] * threads, *[["watch"]] * WATCH_LANES]
+        self.lanes = [Lane(url, lanes) for lanes in served]
         self.last_busy = time.monotonic()
 
     def run(self) -> None:
@@ -63,9 +66,9 @@ class Worker:
             for lane in self.lanes:
                 lane.stop()
 
-    def _idle_too_long(self) -> bool:
+    def _idle_too_long(self, grace: float = 0) -> bool:
         limit = self.lifetime.idle_seconds
-        return limit is not None and time.monotonic() - self.last_busy >= limit
+        return limit is not None and time.monotonic() - self.last_busy >= limit + grace
 
     def _serve(self, engine: Engine) -> None:
         engine.connection.execute("listen cbidr")
@@ -80,16 +83,17 @@ class Worker:
             held = [job.id for lane in self.lanes if (job := lane.job)]
             engine.call("renew_leases", worker, held, LEASE)
             # Asked first: a job that ends after this may leave upkeep to schedule.
-            was_busy = engine.call("has_due_work")
+            before = engine.call("open_work")
             engine.call("schedule_upkeep")
-            if engine.call("has_due_work"):
-                for lane in self.lanes:
-                    lane.wake(worker)
-            elif was_busy:
-                continue
-            elif self._idle_too_long():
-                return
-            if was_busy:
+            now = engine.call("open_work")
+            if before.working or now.working:
                 self.last_busy = time.monotonic()
+            if before.due and not now.due:
+                continue
+            if not (before.working or now.working) and self._idle_too_long(WATCH_GRACE_SECONDS if now.due else 0):
+                return
+            for lane in self.lanes:
+                if now.watching if "watch" in lane.lanes else now.due:  # a lane connects when it is first woken
+                    lane.wake(worker)
             if list(engine.connection.notifies(timeout=POLL_SECONDS, stop_after=1)):
                 list(engine.connection.notifies(timeout=MIN_PAUSE_SECONDS))

@@ -4,27 +4,35 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from cbidr_sql.pacs import references
+from cbidr_sql.pacs.archive import Archive
+
 if TYPE_CHECKING:
     from cbidr_sql.images.picture import Picture
 
 
 class Source(NamedTuple):
-    """`image` is a file's bytes, or the path of one."""
+    """`image` is a file's bytes, the path of one, or a reference to an instance in `archive`."""
 
     image: bytes | str
     frame: int | None = None
     region: str | None = None
+    archive: Archive | None = None  # from `read_row`, if the table's owner is allowed that PACS
 
 
 def open_source(source: Source, roots: Sequence[Path]) -> "Picture":
-    """Raises ImageError for the source's own faults, and Unavailable or OSError for the machine's."""
+    """Raises ImageError for the source's own faults, and Unavailable or OSError for the machine's or the PACS's."""
     from cbidr_sql.images.decoding import decode
     from cbidr_sql.images.regions import crop
     from cbidr_sql.sources.files import open_under
 
-    if isinstance(source.image, str):
+    if not isinstance(source.image, str):
+        picture = decode(source.image, source.frame)
+    elif source.image.startswith(references.SCHEME):
+        from cbidr_sql.sources.pacs import fetch_instance
+
+        picture = decode(fetch_instance(source.image, source.archive), source.frame)
+    else:
         with open_under(source.image, roots) as file:  # of a volume, only the frame is read
             picture = decode(file, source.frame)
-    else:
-        picture = decode(source.image, source.frame)
     return picture if source.region is None else crop(picture, source.region)

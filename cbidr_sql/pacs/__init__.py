@@ -1,0 +1,1 @@
+"""Talking to a registered PACS over HTTP: references, instances and lists. No database."""

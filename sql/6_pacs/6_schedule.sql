@@ -1,0 +1,58 @@
+-- When a link is looked at, and what a worker records of it.
+
+create or replace function cbidr_engine.needs_sync(collection int) returns boolean
+language sql stable
+return exists (select from cbidr_engine.links l where l.collection = needs_sync.collection and l.asked is not null);
+
+create or replace function cbidr_engine.needs_following(collection int) returns boolean
+language sql stable
+return exists (select from cbidr_engine.links l where l.collection = needs_following.collection and l.asked is null and l.next_sync <= now());
+
+-- `watching`: a job of the watch lanes is open. `working`: one that keeps a worker from being idle, which a job that
+-- comes round by the clock does not.
+create or replace function cbidr_engine.open_work(out due boolean, out working boolean, out watching boolean)
+language sql stable set search_path from current as $$
+    with open as not materialized (
+        select j.*, k.lane = 'watch' as watches, k.awaited from jobs j join job_kinds k on k.name = j.kind
+        where j.state in ('queued', 'running') and (j.message is null or j.not_before <= now()))
+    select due, due and exists (select from open where awaited or not watches), due and exists (select from open where watches)
+    from has_due_work() due
+$$;
+
+-- Starts a round if one is due. No row if the collection is no longer linked.
+create or replace function cbidr_engine.begin_sync(collection int)
+returns table (source oid, archive int, pacs text, listing text, asked timestamptz, round timestamptz)
+language sql set search_path from current as $$
+    update links l set round_started = clock_timestamp(), round_spent = '0', next_round = 'infinity', compared = null, doubt = null
+    where l.collection = $1 and l.next_round <= now() and (l.asked is null or l.asked_fully);
+
+    select c.source::oid, a.id, a.name, a.listing, l.asked, case when l.asked is null or l.asked_fully then l.round_started end
+    from links l join archives a on a.id = l.archive join collections c on c.id = l.collection where l.collection = $1
+$$;
+
+-- The pauses grow with the time that the work took, so that a large or slow PACS is not kept busy.
+-- `asked` is what begin_sync gave: a request that came later is still open.
+create or replace function cbidr_engine.end_sync(
+    collection int, asked timestamptz, spent interval, behind boolean, compared boolean, problem text, doubt text)
+returns void
+language sql set search_path from current as $$
+    update links l
+    set problem = $6, doubt = coalesce($7, l.doubt),
+        synced = case when $6 is null and not $4 then now() else l.synced end,
+        next_sync = now() + case when $6 is not null then least(greatest(10 * $3, '5 seconds'), '5 minutes')
+                                 when $4 then '0' else greatest(a.poll_every, least(2 * $3, '1 minute')) end,
+        round_spent = l.round_spent + $3,
+        round_started = case when not $5 then l.round_started end,
+        reconciled = case when $5 then now() else l.reconciled end,
+        next_round = least(l.next_round, case when $5 then now() + greatest(a.reconcile_every, least(50 * (l.round_spent + $3), '1 day')) end),
+        asked = case when l.asked = $2 and ($6 is not null or $5 or not ($4 or l.asked_fully)) then null else l.asked end
+    from archives a where a.id = l.archive and l.collection = $1
+$$;
+
+-- After a round, the rows that are left are in the PACS, so those that it once said it lacked are read again.
+create or replace function cbidr_engine.retry_cause(collection int, cause text) returns void
+language plpgsql set search_path from current as $$
+begin
+    execute format('insert into %s select distinct id, ''image'' from %s where cause = $1', store('log', collection), store('skips', collection))
+    using cause;
+end $$;
