@@ -65,6 +65,14 @@ def tune(
     return choice, candidates[choice.descriptor]
 
 
+def distance_of(material: Material, name: str) -> str:
+    """What a search by this descriptor compares with. A configured distance belongs to the default one."""
+    configured, known = material.facts["untuned"]["distance"], material.descriptors.get(name)
+    if name == material.default and configured != "euclidean":
+        return str(configured)
+    return str(known.distances[0]) if known else "euclidean"
+
+
 def as_setting(choice: tuning.Choice) -> dict[str, Any]:
     """What `cbidr_engine.apply_tuning` takes."""
     weights = [choice.image_weight, round(1 - choice.image_weight, 12)]

@@ -36,11 +36,13 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--clinical", metavar="KEY=VALUE", multiple=True, help="An empty VALUE leaves the attribute out."),
     click.option("-k", "--k", type=int, help="How many cases. 10 by default."),
     click.option("--weights", metavar="IMAGE,CLINICAL", callback=_listed(float)),
-    click.option("--descriptor"),
+    click.option("--descriptor", help="auto lets the meta-learner choose it, and the distance."),
     click.option("--distance"),
     click.option("--among", metavar="ID,ID,...", callback=_listed(int), help="Take only these rows."),
     click.option("--filter", metavar="JSON", callback=json_option, help='Such as {"age": {"gte": 50}}.'),
     click.option("--same-patient", is_flag=True, help="With --id, let the patient's other rows be found."),
+    click.option("--relevant", metavar="ID,ID,...", callback=_listed(int), help="Move the query towards these rows."),
+    click.option("--irrelevant", metavar="ID,ID,...", callback=_listed(int), help="And away from these."),
     click.option("--sheet", type=click.Path(dir_okay=False, path_type=Path), help="Draw the cases in this picture."),
     format_option,
     with_client,
@@ -76,7 +78,7 @@ def prepare(
     if file is None and (frame or region):
         raise click.UsageError("--frame and --region need FILE")
     given = sum(way is not None for way in [file, query["like_id"], query["like_upload"], query["like_vector"]])
-    if given > 1 or not (given or clinical):
+    if given > 1 or not (given or clinical or query["relevant"]):
         raise click.UsageError("give one of FILE and --id, or only --clinical values")
     collection = collection_named(client, name)
     query |= {"collection": collection["collection"], "clinical": clinical_values(client, collection, clinical)}

@@ -24,6 +24,8 @@ def command(client: Client, sheet: Path | None, output_format: str, **given: Any
     if output_format == "table":
         rows = [{key: row[key] for key in ("label", "probability", "ids")} for row in rows]
     print_rows(rows, output_format, [field.name for field in fields(Diagnosis)])
+    if found and found[0].certainty is not None and output_format == "table":
+        note("auto chose {descriptor} and {distance}, with certainty {certainty:.0%}.".format_map(asdict(found[0])))
     if found and not found[0].calibrated:
         note("these probabilities are not calibrated for this query; docs/learning.md says when they are.")
     if found and found[0].trained_on:

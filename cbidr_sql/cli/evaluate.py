@@ -29,6 +29,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option(
     "--tune/--no-tune", default=None, help="Run tune inside each fold. By default, if the collection is tuned."
 )
+@click.option("--auto/--no-auto", default=None, help="Measure the meta-learner. By default, from ten parameters on.")
 @click.option("-k", "--k", type=int, help="Give precision and mAP at this k, besides 10.")
 @click.option("--folds", type=int, help="6 by default.")
 @click.option("--test-fraction", type=float, help="Hold out this share at random, instead of folds.")
@@ -79,8 +80,27 @@ def _print(summary: dict[str, Any], output_format: str) -> None:
         )
         extent = "{queries:,} queries among {cases:,} cases, split by {split}, {folds} fold(s)".format_map(summary)
         click.echo(f"{printable(extent)}; percent, with 95% intervals.")
+        if summary.get("meta_learner"):
+            _print_meta_learner(summary["meta_learner"])
     for note in summary["notes"]:
         click.echo(f"Note: {printable(note)}", err=output_format != "table")
+
+
+def _print_meta_learner(found: Mapping[str, Any]) -> None:
+    click.echo(f"\nThe meta-learner, on {found['queries']:,} queries:")
+    rows = [
+        {
+            "": name,
+            "majority": f"{100 * way['accuracy']:.1f}",
+            "nearest": f"{100 * way['top1']:.1f}",
+            "parameter": way.get("parameter"),
+        }
+        for name, way in found["ways"].items()
+    ]
+    print_rows(rows, "table")
+    if found["retraining"]:
+        told = "Over {chunks} chunks of labels it retrained {retrains} times, with accuracy {accuracy:.1%}; "
+        click.echo((told + "retraining always, {accuracy_retraining_always:.1%}.").format_map(found["retraining"]))
 
 
 def _figure(variant: Mapping[str, Any], key: str) -> str:

@@ -118,6 +118,7 @@ def command(
 
 
 def _attach(client: Client, name: str, loaded: Loaded, descriptors: list[str], preset: str | None) -> None:
+    client.ensure_worker()  # it registers the plug-ins
     with client.connection.transaction():
         # An empty list, unlike None, keeps the default descriptor away.
         client.attach(name, **loaded.roles, descriptors=descriptors if preset else descriptors or None)

@@ -14,7 +14,7 @@ from cbidr_sql.client import Client, Match
 
 COLUMNS = ["rank", "id", "file", "label", *(field.name for field in fields(Match)[2:])]
 SAME_IN_EVERY_ROW = ("descriptor", "descriptor_version", "distance", "weights")
-FOOTER = "({descriptor} version {descriptor_version}, {distance}; weights {0:g} image, {1:g} clinical)"
+FOOTER = "({descriptor}{version}, {distance}; weights {0:g} image, {1:g} clinical)"
 
 
 @click.command("search")
@@ -31,7 +31,8 @@ def command(client: Client, sheet: Path | None, output_format: str, **given: Any
     if output_format == "table" and rows:
         print_rows([{key: row[key] for key in row if key not in SAME_IN_EVERY_ROW} for row in rows], "table")
         if rows[0]["image_distance"] is not None:
-            click.echo(printable(FOOTER.format(*rows[0]["weights"], **rows[0])))
+            version = f" version {rows[0]['descriptor_version']}" if rows[0]["descriptor_version"] else ""
+            click.echo(printable(FOOTER.format(*rows[0]["weights"], version=version, **rows[0])))
     else:
         print_rows(rows, output_format, COLUMNS)
     if sheet:

@@ -9,10 +9,10 @@ from psycopg.rows import RowFactory, class_row, dict_row, scalar_row
 
 from cbidr_sql.client import startup
 from cbidr_sql.client.arguments import Query, as_vector, named
-from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Pair
+from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Opinion, Pair
 from cbidr_sql.database import named_url
 
-__all__ = ["Alternative", "Client", "Diagnosis", "Fused", "Match", "Neighbour", "Pair", "Query"]
+__all__ = ["Alternative", "Client", "Diagnosis", "Fused", "Match", "Neighbour", "Opinion", "Pair", "Query"]
 
 Row = TypeVar("Row")
 
@@ -191,6 +191,10 @@ class Client:
         rows = class_row(Diagnosis)
         return self._call("diagnose", rows, collection=collection, clinical=clinical, weights=weights, **query)
 
+    def opinion(self, collection: str, **query: Unpack[Query]) -> Opinion | None:
+        """None if no labelled row is selected. It takes neither `group_by` nor `exact`."""
+        return next(iter(self._call("opinion", class_row(Opinion), collection=collection, **query)), None)
+
     def train(self, collection: str, method: str, name: str | None = None, **options: Any) -> dict[str, Any]:
         """Submit the job, wait for it, and return its result. docs/learning.md has the options."""
         return self.result(collection, self.submit(collection, "train", {"method": method, "as": name, **options}))
@@ -236,6 +240,9 @@ class Client:
 
     def failures(self, collection: str | None = None) -> list[dict[str, Any]]:
         return self._view("failures", collection, "collection::text, id, descriptor")
+
+    def associations(self, collection: str | None = None) -> list[dict[str, Any]]:
+        return self._view("associations", collection, "collection::text, label, hit_ratio desc")
 
     def evaluations(self, collection: str | None = None) -> list[dict[str, Any]]:
         return self._view("evaluations", collection, "id")

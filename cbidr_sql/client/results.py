@@ -66,3 +66,20 @@ class Diagnosis:
     ids: list[int]
     calibrated: bool
     trained_on: bool
+    descriptor: str | None
+    distance: str | None
+    certainty: float | None
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """The row of `cbidr.opinion`. `predicted` and `certainty` are None unless the meta-learner chose."""
+
+    label: str
+    votes: int
+    certainty: float | None
+    predicted: str | None
+    descriptor: str
+    distance: str
+    ids: list[int]
+    trained_on: bool

@@ -14,7 +14,7 @@ def leaks(cases: Cases, splits: Sequence[Split], vectors: Floats) -> dict[str, A
     def share(groups: Rows) -> float:
         return float(np.concatenate([np.isin(groups[held_out], groups[kept]) for kept, held_out in splits]).mean())
 
-    images = np.array([hash(vector.tobytes()) for vector in vectors])
+    images = np.array([n if np.isnan(vector[0]) else hash(vector.tobytes()) for n, vector in enumerate(vectors)])
     return {
         "queries_with_their_patient_in_training": share(cases.patients),
         "queries_with_their_image_in_training": share(images),

@@ -1,5 +1,6 @@
 """From the folds' answers to figures. Arrays in, JSON out."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,8 @@ class Outcome:
     majority_label: str | None
     probabilities: dict[str, float]
     sweep: list[list[bool]] | None
+    normalised: list[float] | None = None
+    fusion_sweep: dict[str, list[list[float] | None]] | None = None
 
     @property
     def diagnosis(self) -> str | None:
@@ -50,7 +53,22 @@ def retrieval(marks: NDArray[np.bool_], available: NDArray[np.intp], ks: Sequenc
     return values
 
 
-def interval(values: Floats, patients: Sequence[int], seed: int) -> list[float]:
+def normalised(order: Sequence[int], relevant: set[int], rows: int) -> list[float] | None:
+    """Salton's normalised precision and recall of a ranking of all `rows`, and their F. Rows that it lacks come last.
+
+    None if no order could be better than another.
+    """
+    count = len(relevant)
+    if count in (0, rows):
+        return None
+    found = [rank for rank, id in enumerate(order, 1) if id in relevant]
+    ranks, best = np.array([*found, *range(rows - count + len(found) + 1, rows + 1)]), np.arange(1, count + 1)
+    precision = 1 - np.log(ranks / best).sum() / np.log((rows - count + best) / best).sum()
+    recall = 1 - (ranks - best).sum() / (count * (rows - count))
+    return [float(precision), float(recall), float(2 * precision * recall / max(precision + recall, 1e-12))]
+
+
+def interval(values: Floats, patients: Sequence[Any], seed: int) -> list[float]:
     """95%, from a bootstrap that draws whole patients."""
     _, numbers = np.unique(patients, return_inverse=True)
     sums, counts = np.bincount(numbers, values), np.bincount(numbers)
@@ -96,6 +114,10 @@ def summarise(
             for rank, (found, recall) in enumerate(zip(hits.mean(axis=0).tolist(), recalls, strict=True), 1)
         ]
         summary["sweep"] = _sweep([outcome for outcome in asked if outcome.sweep], sweep)
+        if ranked := [outcome for outcome in asked if outcome.normalised]:
+            columns = np.array([outcome.normalised for outcome in ranked]).T
+            add(dict(zip(("normalised_precision", "normalised_recall", "normalised_f"), columns, strict=True)), ranked)
+        summary["fusion_sweep"] = _fusion_sweep([outcome.fusion_sweep for outcome in asked if outcome.fusion_sweep])
     summary["queries"] = len(asked)
 
     if labelled := [outcome for outcome in outcomes if outcome.label is not None and outcome.probabilities]:
@@ -121,6 +143,21 @@ def _sweep(outcomes: Sequence[Outcome], weights: Sequence[float]) -> list[dict[s
             | {key: float(each.mean()) for key, each in values.items()}
         )
     return lines
+
+
+def _fusion_sweep(sweeps: Sequence[Mapping[str, Sequence[list[float] | None]]]) -> list[dict[str, Any]]:
+    """Each query has, for each criterion, F and precision at 10 at even steps of its weight."""
+    points = defaultdict(list)
+    for sweep in sweeps:
+        for name, line in sweep.items():
+            for step, figures in enumerate(line):
+                if figures:
+                    points[name, step / (len(line) - 1)].append(figures)
+    return [
+        {"criterion": name, "weight": weight, "queries": len(own)}
+        | dict(zip(("normalised_f", "precision_at_10"), np.mean(own, axis=0).tolist(), strict=True))
+        for (name, weight), own in points.items()
+    ]
 
 
 def _by_class(outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -34,6 +34,7 @@ def render(summary: Mapping[str, Any]) -> str:
             "sweep": _chart("image weight", "precision at 10", sweeps, marker="o"),
             "retrieval": _chart("recall", "precision", curves),
             "reliability": _chart("stated probability", "share right", reliabilities, marker="o", diagonal=True),
+            "fusion": _chart("the criterion's weight", "F", _fusion_lines(variants), marker="o"),
         }
         class_charts = [_class_chart(variant) for variant in variants]
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -43,6 +44,14 @@ def render(summary: Mapping[str, Any]) -> str:
 
 def _lines(variants: list[dict[str, Any]], key: str, x: str, y: str) -> dict[str, Any]:
     return {v["variant"]: [[point[axis] for point in v[key]] for axis in (x, y)] for v in variants if v.get(key)}
+
+
+def _fusion_lines(variants: list[dict[str, Any]]) -> dict[str, Any]:
+    points = [point for variant in variants for point in variant.get("fusion_sweep", [])]
+    return {
+        name: [[point[axis] for point in points if point["criterion"] == name] for axis in ("weight", "normalised_f")]
+        for name in dict.fromkeys(point["criterion"] for point in points)
+    }
 
 
 def _class_chart(variant: Mapping[str, Any]) -> str | None:

@@ -4,11 +4,11 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from extractor_worker import candidates, training
+from extractor_worker import candidates, fusing, training
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed
-from extractor_worker.material import Material, reporter, within
+from extractor_worker.material import Material, Report, reporter, within
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
@@ -16,6 +16,10 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         engine.call("apply_tuning", job.collection, None)
         return {"undone": True, **Material(engine, job.collection).facts["settings"]}
     material, report, seed = Material(engine, job.collection), reporter(job, engine), job.options.get("seed", 0)
+    if fusing.in_force(material):
+        return _tune_fusion(material, job, report)
+    if "relevance" in job.options:
+        raise JobFailed("only a fusion's weights can be tuned on judgements; configure criteria, or leave them out")
     if shortage := material.cases(material.rows(seed)).shortage():
         raise JobFailed(shortage)
     for name in training.worth_adding(material) if job.options.get("add", True) else []:
@@ -42,3 +46,16 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         "precision_at_10_after": choice.after,
         "gain": choice.after - choice.before,
     }
+
+
+def _tune_fusion(material: Material, job: Job, report: Report) -> dict[str, Any]:
+    relevance, seed = job.options.get("relevance"), job.options.get("seed", 0)
+    material.settle(within(report, 0, 0.3))
+    cases = material.cases(material.rows(seed, labelled=relevance is None))
+    if shortage := cases.shortage() if relevance is None or len(set(cases.patients.tolist())) < 10 else None:
+        raise JobFailed(shortage)
+    rivals = {name: training.stored(material, name) for name in fusing.rivals(material)}
+    setting, before, after = fusing.tune(material, cases, rivals, relevance, seed, within(report, 0.3, 1))
+    material.engine.call("apply_tuning", job.collection, Jsonb(setting))
+    figures = {"mean_average_precision_before": before, "mean_average_precision_after": after, "gain": after - before}
+    return setting | {"cases": len(cases)} | figures

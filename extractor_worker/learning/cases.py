@@ -1,6 +1,6 @@
 """Labelled cases as arrays, and their folds by patient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -47,6 +47,13 @@ class Cases:
         return replace(
             self, ids=self.ids[rows], labels=self.labels[rows], patients=self.patients[rows], attributes=attributes
         )
+
+    def labelled(self) -> Self:
+        return self.take(self.labels != UNKNOWN)
+
+    def having(self, vectors: Callable[[Ids], Floats]) -> Self:
+        """Those whose vector is not NaN."""
+        return self.take(~np.isnan(vectors(self.ids)[:, 0])) if len(self) else self
 
     def one_hot(self, rows: Rows) -> Floats:
         marks: Floats = (self.labels[rows, None] == np.arange(len(self.classes))).astype(np.float32)

@@ -194,7 +194,8 @@ create table cbidr_engine.uploads (
 create table cbidr_engine.upload_vectors (
     upload bigint not null references cbidr_engine.uploads on delete cascade,
     descriptor int not null references cbidr_engine.descriptors on delete cascade,
-    v vector,  -- null: there was nothing to describe
+    v vector,
+    cause text,  -- of a failure; with neither, there was nothing to describe
     primary key (upload, descriptor)
 );
 
@@ -289,7 +290,8 @@ create type cbidr_engine.request as (
     changed bigint[],  -- rows in the change log
     stale bigint[],  -- those of them whose vector is void
     all_stale boolean,
-    criteria cbidr_engine.criterion[]  -- of a fusion, whose method is then in `distance`
+    criteria cbidr_engine.criterion[],  -- of a fusion, whose method is then in `distance`
+    advice jsonb  -- the meta-learner's: {"predicted", "probabilities", "certainty"}
 );
 
 -- What TOPSIS needs of one criterion over all alternatives.
@@ -358,5 +360,8 @@ create type cbidr.diagnosis as (
     probability float8,
     ids bigint[],
     calibrated boolean,
-    trained_on boolean
+    trained_on boolean,
+    descriptor text,
+    distance text,
+    certainty float8
 );

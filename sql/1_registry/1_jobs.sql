@@ -10,9 +10,11 @@ values
     ('describe', 40, 'bulk', null, true, null),
     ('calibrate', 50, 'bulk', 'needs_calibration', true, null),
     ('train', 60, 'long', null, false, '{"as": "string", "seed": {"from": 0, "to": 2147483647}}'),
-    ('tune', 60, 'long', null, false, '{"seed": {"from": 0, "to": 2147483647}, "add": "boolean", "undo": "boolean"}'),
+    ('tune', 60, 'long', null, false, '{"seed": {"from": 0, "to": 2147483647}, "add": "boolean", "undo": "boolean",
+        "relevance": "array"}'),
     ('evaluate', 60, 'long', null, false, '{
-        "descriptors": "array", "tune": "boolean", "k": {"from": 1, "to": 1000}, "seed": {"from": 0, "to": 2147483647},
+        "descriptors": "array", "tune": "boolean", "auto": "boolean",
+        "k": {"from": 1, "to": 1000}, "seed": {"from": 0, "to": 2147483647},
         "split": ["patient", "random"], "split_column": "string", "folds": {"from": 2, "to": 100},
         "test_fraction": {"from": 0.01, "to": 0.9}, "repeats": {"from": 1, "to": 100}, "relevance": "array"}');
 

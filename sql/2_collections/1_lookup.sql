@@ -116,10 +116,10 @@ begin
         limit 1);
 end $$;
 
--- A descriptor that is set takes the place of a fusion that was set below it.
+-- A descriptor, a fusion and auto each take the place of the others that were set below.
 create or replace function cbidr_engine.overridden(settings jsonb, above jsonb) returns jsonb
 language sql immutable parallel safe
-return case when above ? 'descriptor' then settings - 'criteria' else settings end || above;
+return case when above ?| '{descriptor,criteria,auto}' then settings - 'criteria' - 'auto' else settings end || above;
 
 -- Reports what is wrong in `fault`, and raises nothing.
 create or replace function cbidr_engine.inspect(stored cbidr_engine.collections) returns cbidr_engine.collection
@@ -134,7 +134,7 @@ begin
         (select name from descriptors where collection = c.id order by place limit 1)) || stored.preset;
     c.untuned := overridden(c.settings, stored.configured);
     -- Tuned weights belong to the tuned descriptor, or criteria.
-    c.settings := case when stored.configured->'descriptor' <> stored.tuned->'descriptor'
+    c.settings := case when stored.configured ? 'auto' or stored.configured->'descriptor' <> stored.tuned->'descriptor'
                          or stored.configured->'criteria' <> coalesce(stored.tuned->'criteria', 'null') then c.untuned
                        else overridden(overridden(c.settings, stored.tuned - 'added'), stored.configured) end;
     c.attributes := '[]';

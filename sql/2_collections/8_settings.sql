@@ -60,7 +60,16 @@ declare
     attribute_weights jsonb := settings->'attribute_weights';
 begin
     perform check_owner(collection);
-    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights,criteria,method}', 'setting');
+    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights,criteria,method,association,distances,relearn_after}',
+                       'setting');
+    perform check_options(jsonb_strip_nulls(settings) - 'weights' - 'attribute_weights' - 'criteria', '{
+        "descriptor": "string", "distance": "string", "method": "string", "association": ["clear", "best"],
+        "distances": "array", "relearn_after": {"from": 1, "to": 1000000}}');
+    perform distance_named(name) from unnest(members(nullif(settings->'distances', 'null'))) name;
+    if settings->>'descriptor' = 'auto' then
+        perform label_sql(c);
+        settings := settings || '{"descriptor": null, "auto": true}';
+    end if;
     perform check_keys(nullif(attribute_weights, 'null'), attribute_names(c.attributes), 'clinical attribute');
     update collections stored
     set configured = jsonb_strip_nulls(overridden(configured, coalesce(settings - 'attribute_weights', '{}'))),
@@ -87,7 +96,7 @@ begin
     return c.settings;
 end $$;
 comment on function cbidr.configure is
-    'Sets descriptor, distance, weights, attribute_weights, criteria and method; null restores a default. Returns the settings in force.';
+    'Sets how the collection is searched and how it learns; null restores a default. Returns the settings in force.';
 
 create or replace function cbidr.apply_preset(collection regclass, name text) returns void
 language plpgsql set search_path from current as $$

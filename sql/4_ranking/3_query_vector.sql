@@ -84,13 +84,14 @@ declare
     job jobs;
 begin
     select * into stored from upload_vectors x where x.upload = $2 and x.descriptor = (r.descriptor).id;
-    if stored.v is not null or (found and not required) then
+    if stored.v is not null or (found and stored.cause is null and not required) then
         return stored.v;
     end if;
     select * into job from jobs j where j.id = $2;
     raise object_not_in_prerequisite_state using
         message = format('upload %s %s', id, case
             when job.state = 'failed' then 'could not be described: ' || job.message
+            when stored.cause is not null then 'could not be described: ' || stored.cause
             when stored.upload is not null then format('has nothing to describe for "%s"', (r.descriptor).name)
             when job.state = 'done' then format('is older than this version of descriptor "%s"', (r.descriptor).name)
             else 'is still waiting for the worker' end),

@@ -175,7 +175,17 @@ begin
     c.settings := settings_for(c, subject, descriptor);
     r.collection := c;
     r.weights := scaled_weights(coalesce(weights, numbers(c.settings->'weights')), 2);
-    if c.settings ? 'criteria' and has_image(subject) and not single and num_nonnulls(descriptor, distance, subject.like_vector) = 0 then
+    if descriptor = 'auto' and distance is not null then
+        raise invalid_parameter_value using
+            message = format('distance "%s" is given, but "auto" chooses the distance', distance), hint = 'Leave one of them out.';
+    elsif descriptor = 'auto' or (c.settings ? 'auto' and num_nonnulls(descriptor, distance) = 0) then
+        r := case when has_image(subject) then by_meta_learner(r, subject, asked => descriptor is not null) else r end;
+        if r.vector is not null then
+            return r;
+        end if;
+        descriptor := null;
+    elsif c.settings ? 'criteria' and has_image(subject) and not single
+            and num_nonnulls(descriptor, distance, subject.like_vector) = 0 then
         criteria := jsonb_path_query_array(criteria_in_force(c), '$[*] ? (@.descriptor != "clinical" && !(@.weight == 0))');
         if jsonb_array_length(criteria) > 1 or criteria->0->>'descriptor' = 'concepts' then
             return by_criteria(r, subject, criteria, c.settings->>'method');

@@ -71,7 +71,8 @@ declare
     squares float8[];
     fit jsonb := calibration_for(r);
     -- Other voters, or a query without an image, are not what it was fitted for.
-    calibrated boolean := fit is not null and not selects(r) and r.vector is not null;
+    calibrated boolean := fit is not null and not selects(r) and r.vector is not null and r.advice is null
+        and coalesce(relevant || irrelevant, '{}') = '{}';
 begin
     r.group_by := label_sql(r.collection);
     list := measure(r);
@@ -85,15 +86,20 @@ begin
                + (fit->>'image')::float8 * image.evidence + (fit->>'clinical')::float8 * clinical.evidence as logit
         from vote(list.groups, squares, (fit->>'image_rate')::float8) image
         join vote(list.groups, list.clinical, (fit->>'clinical_rate')::float8) clinical using (grouped)
+    ), advised as (  -- with auto, the mean of the vote's log-odds and the ELM's
+        select grouped, case when r.advice is null then logit
+            else (logit + ln(coalesce((r.advice->'probabilities'->>grouped)::float8, 0) + 1e-3)) / 2 end as logit
+        from logits
     ), odds as (
-        select grouped, exp(greatest(logit - max(logit) over (), -600)) as odds from logits
+        select grouped, exp(greatest(logit - max(logit) over (), -600)) as odds from advised
     ), support as (
         select grouped, (array_agg(id order by cost, id))[:r.k] as ids
         from unnest(list.ids, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), list.groups) as x(id, cost, grouped)
         group by grouped
     )
     select grouped, (1 - (fit->>'doubt')::float8) * odds / sum(odds) over () + (fit->>'doubt')::float8 / count(*) over (),
-           ids, calibrated, (select was_trained_on(r, list))
+           ids, calibrated, (select was_trained_on(r, list) or has_learned(r)),
+           descriptor_used(r), r.distance, (r.advice->>'certainty')::float8
     from odds join support using (grouped) order by odds desc, grouped;
 end $$;
 comment on function cbidr.diagnose is 'Each label with its probability for the query, and the k cases of that label most like it.';

@@ -30,17 +30,21 @@ begin
         perform label_sql(patches);
         options := options || jsonb_build_object('patches', patches.id);
     end if;
+    if options->'auto' = 'true' then
+        perform label_sql(c);
+    end if;
     if not may_submit(c.id, job, options) then
         raise insufficient_privilege using
             message = format('permission denied to %s %s', job, c.source),
             hint = 'It needs all rows and attached columns; train and tune are also for the table''s owner alone.';
     end if;
 
-    if (job = 'tune' or options->'tune' = 'true') and options->'undo' is distinct from 'true' and c.settings->>'distance' <> 'euclidean' then
+    if (job = 'tune' or options->'tune' = 'true') and options->'undo' is distinct from 'true'
+            and not c.untuned ? 'criteria' and c.settings->>'distance' <> 'euclidean' then
         raise feature_not_supported using
             message = format('tune compares by Euclidean distance, and %s is configured for "%s"', c.source, c.settings->>'distance'),
             hint = format('Run: SELECT cbidr.configure(%L, ''{"distance": null}'');', c.source);
-    elsif job = 'train' and (called in ('', 'id', 'auto', 'clinical', 'concepts', 'tune', 'tuned') or octet_length(called) > 63
+    elsif job = 'train' and (called in ('', 'id', 'auto', 'clinical', 'concepts', 'fusion', 'tune', 'tuned') or octet_length(called) > 63
             or exists (select from extractors e where e.name = called)
             or exists (select from descriptors d where d.collection = c.id and d.name = called and d.recipe is null)) then
         raise invalid_parameter_value using
@@ -142,6 +146,8 @@ begin
              order by x.recipe is null
     loop
         if d.name is distinct from choice->>'descriptor' and d.name is distinct from stored.configured->>'descriptor'
+                and not coalesce(choice->'criteria', '[]') || coalesce(stored.configured->'criteria', '[]')
+                        @> jsonb_build_array(jsonb_build_object('descriptor', d.name))
                 and not exists (select from descriptors x where d.id = any(x.inputs) and x.state <> 'retired') then
             perform remove_descriptor(c, d.name);
         end if;

@@ -17,6 +17,7 @@ begin
     set changes_until_refit = case when 'all' = any(changes) then 0 else changes_until_refit - cardinality(ids) end,
         relabelled = relabelled + cardinality(array_positions(changes, 'label'))
     where id = collection and ids <> '{}';
+    perform note_changes(collection, ids, changes);
 end $$;
 
 -- Forgets what is stored for these rows, or for all if `ids` is null.
@@ -30,6 +31,20 @@ begin
         $sql$, case when ids is null then 'true' else 'id = any((select $1)::bigint[])' end,
         store('vectors', d.id), store('tail', d.id), store('skips', d.collection), store('pending', d.collection))
     using ids, d.id;
+end $$;
+
+-- Removes what users noted about those of `ids`, or of all rows, that are gone.
+create or replace function cbidr_engine.forget_notes(c cbidr_engine.collection, ids bigint[]) returns void
+language plpgsql as $$
+declare
+    note record;
+begin
+    for note in select * from (values ('marks', 'id'), ('marks', 'like_id')) as notes(relation, key) loop
+        execute format('delete from cbidr_engine.%1$I n where collection = $1 and n.%2$I %3$s '
+                       'and not exists (select from only %4$s s where s.%5$I = n.%2$I)', note.relation, note.key,
+                       case when ids is null then 'is not null' else '= any((select $2)::bigint[])' end, c.source, c.key)
+        using c.id, ids;
+    end loop;
 end $$;
 
 -- The user's own vectors need no job.
@@ -62,6 +77,7 @@ declare
     wanted_rows bigint[];
     wanted_descriptors int[];
 begin
+    perform forget_notes(c, case when 'all' <> all(changes) then ids end);
     if 'all' = any(changes) then  -- what was fitted on the former rows says nothing of these
         perform start_refits(c.id, true);
     end if;

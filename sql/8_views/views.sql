@@ -16,7 +16,8 @@ select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
        cbidr_engine.shown_coding(c) as coding,
        array(select d.name from cbidr_engine.descriptors d where d.collection = c.id and d.state = 'active' order by d.place)
            as descriptors,
-       c.settings->>'descriptor' as descriptor, c.settings->>'distance' as distance,
+       case when c.settings ? 'auto' then 'auto' else c.settings->>'descriptor' end as descriptor,
+       c.settings->>'distance' as distance,
        cbidr_engine.numbers(c.settings->'weights') as weights,
        cbidr_engine.criteria_in_force(c) as criteria, coalesce(c.settings->>'method', 'topsis') as method,
        stored.tuned ? 'descriptor' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view

@@ -19,6 +19,7 @@ create or replace function cbidr_engine.may_read_model(m cbidr_engine.models) re
 language sql stable parallel safe
 return case m.kind when 'sketch' then cbidr_engine.may_use_index(m.descriptor)
                    when 'edges' then cbidr_engine.may_read(m.collection, '{}', true, m.attribute)
+                   when 'elm' then exists (select from cbidr_engine.meta_learners l where l.collection = m.collection)
                    else cbidr_engine.may_read_all(m.collection) end;
 
 create policy readers on cbidr_engine.collections for select to cbidr_reader

@@ -38,7 +38,8 @@ grant update (last_names, positions, attributes, preset, configured, tuned, trig
 grant update (in_use) on cbidr_engine.models to cbidr_admin;
 
 grant execute on function cbidr_engine.activate_versions, cbidr_engine.sweep, cbidr_engine.add_for_tuning,
-    cbidr_engine.add_trained, cbidr_engine.apply_tuning, cbidr_engine.create_scratch, cbidr_engine.drop_scratch to cbidr_worker;
+    cbidr_engine.add_trained, cbidr_engine.apply_tuning, cbidr_engine.create_scratch, cbidr_engine.drop_scratch,
+    cbidr_engine.add_scratch_queries, cbidr_engine.add_scratch_descriptor to cbidr_worker;
 grant usage on sequence cbidr_engine.worker_ids to cbidr_worker;
 grant insert, update, delete on cbidr_engine.jobs, cbidr_engine.indexes, cbidr_engine.checkpoints to cbidr_worker;
 grant insert, delete, update (in_use) on cbidr_engine.models to cbidr_worker;

@@ -1,0 +1,66 @@
+"""Tuning and evaluating a collection that is searched by several criteria."""
+
+import numpy as np
+import pytest
+
+from extractor_worker.evaluation.metrics import normalised
+from extractor_worker.learning import fusion
+from tests.learning.test_meta_learner import insert
+from tests.support.engine import drain
+from tests.support.labelled import finished
+
+CRITERIA = [{"descriptor": "v", "weight": 0.9}, {"descriptor": "v", "distance": "canberra", "weight": 0.1}]
+
+
+@pytest.fixture
+def cases(db, url, client):
+    db.execute("create table cases (id serial primary key, v vector(12), dx text, patient int, side bool)")
+    insert(db, 40)
+    db.execute("update cases set side = patient % 2 = 0")
+    client.attach("cases", embedding="v", label="dx", patient="patient", clinical=["side"])
+    settings = {"criteria": CRITERIA, "method": "rank"}
+    db.execute("insert into cbidr_engine.presets values ('both', '{v}', %s)", [str(settings).replace("'", '"')])
+    client.apply_preset("cases", "both")
+    drain(url)
+
+
+def test_normalised_precision_and_recall():
+    assert normalised([5, 6, 1, 2], {5, 6}, 4) == [1, 1, 1]
+    assert normalised([1, 2], {5, 6}, 4) == pytest.approx([0, 0, 0])
+    precision, recall = 1 - np.log(1 * 3 / 2) / np.log(10), 1 - 1 / 6
+    assert normalised([5, 1, 6, 2, 3], {5, 6}, 5) == pytest.approx(
+        [precision, recall, 2 / (1 / precision + 1 / recall)]
+    )
+    assert normalised([1, 2], set(), 2) is None
+
+
+@pytest.mark.parametrize("method", ["rank", "sum", "topsis"])
+def test_the_vectorised_fusion_equals_sql(client, cases, method):
+    found = client.fuse("cases", method=method, like_id=1, k=100)
+    values = {str(n): fusion.prepared(np.array([[row.distances[n] for row in found]]), method) for n in (0, 1)}
+    costs = fusion.costs(values, {"0": 0.9, "1": 0.1}, method)
+    np.testing.assert_allclose(1 - costs[0], [row.score for row in found], atol=1e-6)
+
+
+def test_tune_learns_the_weights_and_evaluate_sweeps_them(db, url, client, cases):
+    summary = finished(client, url, "evaluate", tune=True, folds=2)
+    tuned, preset, alone = summary["variants"]
+    assert [v["variant"] for v in summary["variants"]] == ["tune", "fusion", "v"]
+    assert tuned["normalised_f"] > preset["normalised_f"] + 0.1 > alone["normalised_f"] + 0.1
+    sweep = [point["normalised_f"] for point in preset["fusion_sweep"]]
+    assert (len(sweep), sweep[0] > 0.9 > 0.6 > sweep[-1]) == (11, True)
+    assert "Fusion weights" in client.evaluations()[0]["report"]
+
+    result = finished(client, url, "tune")
+    assert result["gain"] > 0.3
+    assert client.collections()[0]["criteria"][-1] == result["criteria"][-1]
+    assert result["criteria"][-1]["weight"] >= 0.8
+    finished(client, url, "tune", undo=True)
+    assert client.collections()[0]["criteria"] == CRITERIA
+
+
+def test_tune_follows_the_users_judgements_and_leaves_configured_criteria(db, url, client, cases):
+    near = [[id, row.id] for id in range(1, 81) for row in client.knn("cases", like_id=id, descriptor="v", k=6)]
+    assert finished(client, url, "tune", relevance=near)["criteria"][0]["weight"] >= 0.9
+    client.configure("cases", {"criteria": CRITERIA})
+    assert finished(client, url, "tune")["criteria"] == client.collections()[0]["criteria"] == CRITERIA
