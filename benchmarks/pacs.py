@@ -32,6 +32,7 @@ from tests.support import orthanc as real
 
 LISTINGS = ("index", "dicomweb")
 IN_A_STUDY = 50
+FIRST_NUMBER = 1_000_000
 DELAY_SECONDS = 0.1
 
 
@@ -172,13 +173,12 @@ class Bench:
         for listing in LISTINGS:
             with Engine(self.url) as engine:
                 table = self.link(listing, descriptors=[])
-                self.sync(engine, table, quick=False)
+                full = seconds(self.sync, engine, table, False)
                 if self.db.execute(f"select count(*) from {table}").fetchall() != [(size,)]:
                     raise click.ClickException(f"{table} does not have {size} rows")
                 self.db.execute(f"analyze {table}")
                 quick = statistics.median(seconds(self.sync, engine, table, True) for _ in range(15))
-                full = seconds(self.sync, engine, table, False)
-            print(f"nothing new in {size:6,}, by {listing}: sync {quick * 1000:.0f} ms, reconciliation {full:.2f} s")
+            print(f"nothing new in {size:6,}, by {listing}: sync {quick * 1000:.0f} ms (linking took {full:.1f} s)")
 
     def sync(self, engine: Engine, table: str, quick: bool) -> None:
         collection = self.db.execute("select (cbidr_engine.collection_of(%s)).id", [table]).fetchall()[0][0]
@@ -192,7 +192,7 @@ class Bench:
 @click.option(
     "--size", "sizes", type=int, multiple=True, default=(1_000, 10_000), help="Instances, for a sync with nothing new."
 )
-@click.option("--arrivals", default=8, help="New instances to time.")
+@click.option("--arrivals", default=6, help="New instances to time.")
 def main(data: Path, work: Path, sizes: tuple[int, ...], arrivals: int) -> None:
     if not real.INSTALLED:
         raise click.ClickException("install Debian's orthanc, orthanc-postgresql and orthanc-dicomweb")
@@ -214,8 +214,13 @@ def main(data: Path, work: Path, sizes: tuple[int, ...], arrivals: int) -> None:
             bench.new_instances(pictures, arrivals)
         orthanc.empty()
 
+        template = real.instance(pictures[0], FIRST_NUMBER, FIRST_NUMBER, PatientID="many")
+
         def store(n: int) -> None:
-            orthanc.store(real.instance(pictures[n % len(pictures)], n // IN_A_STUDY, n))
+            """Only the UIDs differ, and they keep their length."""
+            study, number = FIRST_NUMBER + n // IN_A_STUDY, FIRST_NUMBER + n
+            file = template.replace(real.uid(FIRST_NUMBER, FIRST_NUMBER).encode(), real.uid(study, number).encode())
+            orthanc.store(file.replace(real.uid(FIRST_NUMBER).encode(), real.uid(study).encode()))
 
         for stored, size in zip((0, *sizes), sizes, strict=False):
             with ThreadPoolExecutor(3) as pool:
