@@ -17,7 +17,7 @@ from tests.support.engine import one, refused, work
 from tests.support.orthanc import PASSWORD, USER, uid
 from tests.support.pacs import proxy_to
 
-ROLES = {"radiologist": "cbidr_admin", "stranger": "cbidr_admin", "student": "cbidr_reader", "fetcher": "cbidr_worker"}
+ROLES = {"linker": "cbidr_admin", "stranger": "cbidr_admin", "student": "cbidr_reader", "fetcher": "cbidr_worker"}
 PATH = f"{uid(0)}/{uid(0, 0, 0)}/{uid(0, 1)}"
 
 
@@ -27,16 +27,16 @@ def _roles(server):
         for name, group in ROLES.items():
             admin.execute(f"create role {name} login in role {group}")
         if admin.info.server_version < 170000:
-            admin.execute("grant radiologist to fetcher")
+            admin.execute("grant linker to fetcher")
 
 
 @pytest.fixture
 def allowed(hospital, db):
-    """The radiologist, who is allowed the PACS, is the current role."""
+    """The linker, who is allowed the PACS, is the current role."""
     hospital.fill(2)
     hospital.register(index_password="index-secret")
-    db.execute("grant create on schema public to radiologist, stranger; grant select on cbidr_pacs.main to radiologist")
-    db.execute("set role radiologist")
+    db.execute("grant create on schema public to linker, stranger; grant select on cbidr_pacs.main to linker")
+    db.execute("set role linker")
     return hospital
 
 
@@ -48,7 +48,7 @@ def source_of(db, table, id):
 def test_plain_roles_link_and_work(allowed, db, route):
     db.execute("reset role")
     allowed.register(route)
-    db.execute("set role radiologist")
+    db.execute("set role linker")
     allowed.url = make_conninfo(allowed.url, user="fetcher")
     allowed.link(descriptors=["mobilenetv2"] if route == "index" else [])
     allowed.delete(0, 1)
@@ -72,21 +72,21 @@ def test_only_an_administrator_registers_and_only_the_allowed_link(allowed, db):
     for relation in ("cbidr.pacs", "cbidr.pacs_links", "cbidr_engine.links", "cbidr_engine.listed_instances"):
         assert db.execute(f"table {relation}").fetchall() == []
 
-    db.execute("reset role; revoke select on cbidr_pacs.main from radiologist")
+    db.execute("reset role; revoke select on cbidr_pacs.main from linker")
     allowed.store(3, 1)
     allowed.sync()
     assert ("lacks SELECT" in allowed.problem(), len(allowed.uids())) == (True, 4)
 
 
 def test_a_table_of_ones_own_reaches_only_an_allowed_pacs(allowed, db, client):
-    for role in ("stranger", "radiologist"):
+    for role in ("stranger", "linker"):
         db.execute(f"set role {role}; create table {role} (id int primary key, image text)")
         db.execute(f"insert into {role} values (1, 'pacs://main/{PATH}'), (2, 'pacs://other/{PATH}')")
         client.attach(role)
     db.execute("reset role")
     work(allowed.url)
     failures = [(row["collection"], row["id"]) for row in client.failures() if "lacks SELECT" in row["cause"]]
-    assert failures == [("radiologist", 2), ("stranger", 1), ("stranger", 2)]
+    assert failures == [("linker", 2), ("stranger", 1), ("stranger", 2)]
     assert len(allowed.proxy.paths) == 1
 
 
@@ -139,7 +139,7 @@ def test_the_owners_code_runs_as_the_owner_and_leaves_nothing_behind(allowed, db
     allowed.link(condition="note('condition')", joined="reports", join_on=["modality"], label="finding")
     db.execute("create trigger noting after insert on cases execute function noting()")
     allowed.sync()
-    expected = {(place, "radiologist") for place in ("condition", "join", "trigger")}
+    expected = {(place, "linker") for place in ("condition", "join", "trigger")}
     assert (set(db.execute("table seen")), allowed.problem()) == (expected, None)
 
     db.execute(
@@ -152,7 +152,7 @@ def test_the_owners_code_runs_as_the_owner_and_leaves_nothing_behind(allowed, db
     db.execute(
         "reset role; truncate seen; alter table cases owner to stranger; grant select on cbidr_pacs.main to stranger"
     )
-    db.execute("grant all on cases to radiologist")
+    db.execute("grant all on cases to linker")
     allowed.sync()
     assert (db.execute("table seen").fetchall(), "another owner" in allowed.problem()) == ([], True)
 
@@ -175,7 +175,7 @@ def test_credentials_show_nowhere(allowed, db, caplog):
     caplog.set_level(logging.DEBUG)
     db.execute("reset role")
     allowed.register(password="wrong-secret", index_password="index-secret")
-    db.execute("set role radiologist")
+    db.execute("set role linker")
     allowed.link(descriptors=["mobilenetv2"])
     assert "refused the credentials" in one(db, "select problem from cbidr.status")
     shown = [str(db.execute("table pg_user_mappings").fetchall())]
