@@ -1,6 +1,7 @@
 """`cbidr demo`."""
 
 import shlex
+import sys
 
 import click
 
@@ -31,3 +32,6 @@ def command(client: Client) -> None:
         cbidr.main([f"--database={client.url}", *arguments], "cbidr", standalone_mode=False)
     click.echo(f"\nThe query is a spiculated mass. See it beside these cases in {folder}/hits.png")
     click.echo(f"""Now in SQL:  cbidr psql -c "select * from cbidr.search('{NAME}', like_id => 2)\"""")
+    click.echo(f"In a browser:  cbidr serve, and drop {folder}/query.png on the page")
+    if sys.stdin.isatty() and sys.stdout.isatty() and click.confirm("Start the viewer now?", default=True):
+        cbidr.main([f"--database={client.url}", "serve", "--port=0"], "cbidr", standalone_mode=False)
