@@ -9,10 +9,10 @@ from psycopg.rows import RowFactory, class_row, dict_row, scalar_row
 
 from cbidr_sql.client import startup
 from cbidr_sql.client.arguments import Query, as_vector, named
-from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Opinion, Pair
+from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Opinion, Pair, Tag
 from cbidr_sql.database import named_url
 
-__all__ = ["Alternative", "Client", "Diagnosis", "Fused", "Match", "Neighbour", "Opinion", "Pair", "Query"]
+__all__ = ["Alternative", "Client", "Diagnosis", "Fused", "Match", "Neighbour", "Opinion", "Pair", "Query", "Tag"]
 
 Row = TypeVar("Row")
 
@@ -190,6 +190,22 @@ class Client:
         """The likeliest label first. It takes neither `group_by` nor `exact`."""
         rows = class_row(Diagnosis)
         return self._call("diagnose", rows, collection=collection, clinical=clinical, weights=weights, **query)
+
+    def concepts(
+        self,
+        collection: str,
+        *,
+        method: str | None = None,
+        threshold: float | None = None,
+        classifier: str | None = None,
+        blend: float | None = None,
+        **query: Unpack[Query],
+    ) -> list[Tag]:
+        """The tags that are given, the best first; there may be none. It takes neither `group_by` nor `exact`."""
+        return self._call(
+            "concepts", class_row(Tag), collection=collection, method=method, threshold=threshold,
+            classifier=classifier, blend=blend, **query,
+        )  # fmt: skip
 
     def opinion(self, collection: str, **query: Unpack[Query]) -> Opinion | None:
         """None if no labelled row is selected. It takes neither `group_by` nor `exact`."""

@@ -58,7 +58,7 @@ _CONVERSIONS: dict[str, Conversion] = {
     "k": ("::int", as_bigint),
     "frame": ("", str),
     "id": ("::bigint", as_bigint),
-    "radius": ("::float8", float),
+    **dict.fromkeys(["radius", "threshold", "blend"], ("::float8", float)),
     **dict.fromkeys(["among", "relevant", "irrelevant"], ("::bigint[]", lambda ids: [as_bigint(id) for id in ids])),
     "weights": ("::float8[]", as_floats),
     "matrix": ("::float8[]", lambda rows: [as_floats(row) for row in rows]),

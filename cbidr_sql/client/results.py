@@ -72,6 +72,19 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Tag:
+    """A row of `cbidr.concepts`. `ids` are the neighbours that have this concept, the nearest first."""
+
+    concept: str
+    score: float
+    ids: list[int]
+    name: str | None
+    semantic_type: str | None
+    method: str
+    trained_on: bool
+
+
+@dataclass(frozen=True)
 class Opinion:
     """The row of `cbidr.opinion`. `predicted` and `certainty` are None unless the meta-learner chose."""
 

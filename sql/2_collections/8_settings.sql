@@ -1,9 +1,11 @@
 -- A collection's settings.
 
 -- `companion` is the setting that goes with the descriptor. Criteria that name it are dropped when they are read.
+-- A way of tagging that needs it goes whole.
 create or replace function cbidr_engine.without_descriptor(settings jsonb, name text, companion text) returns jsonb
 language sql immutable parallel safe
-return case when settings->>'descriptor' = name then settings - 'descriptor' - companion else settings end;
+return case when settings->>'descriptor' = name then settings - 'descriptor' - companion else settings end
+    - case when name in (settings->'tagging'->>'descriptor', settings->'tagging'->>'classifier') then '{tagging}'::text[] else '{}' end;
 
 create or replace function cbidr_engine.holds_negatives(d cbidr_engine.descriptors) returns boolean
 language plpgsql stable parallel safe set enable_seqscan = off as $$
@@ -60,12 +62,16 @@ declare
     attribute_weights jsonb := settings->'attribute_weights';
 begin
     perform check_owner(collection);
-    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights,criteria,method,association,distances,relearn_after}',
+    perform check_keys(settings, '{descriptor,distance,weights,attribute_weights,criteria,method,association,distances,relearn_after,tagging}',
                        'setting');
-    perform check_options(jsonb_strip_nulls(settings) - 'weights' - 'attribute_weights' - 'criteria', '{
+    perform check_options(jsonb_strip_nulls(settings) - 'weights' - 'attribute_weights' - 'criteria' - 'tagging', '{
         "descriptor": "string", "distance": "string", "method": "string", "association": ["clear", "best"],
         "distances": "array", "relearn_after": {"from": 1, "to": 1000000}}');
     perform distance_named(name) from unnest(members(nullif(settings->'distances', 'null'))) name;
+    if settings->'tagging' <> 'null' then
+        perform concepts_sql(c), check_tagging(jsonb_strip_nulls(settings->'tagging'));
+        perform classifier_of(c, name, null) from jsonb_extract_path_text(settings, 'tagging', 'classifier') name where name is not null;
+    end if;
     if settings->>'descriptor' = 'auto' then
         perform label_sql(c);
         settings := settings || '{"descriptor": null, "auto": true}';
