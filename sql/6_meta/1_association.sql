@@ -152,8 +152,13 @@ begin
     where coalesce(counted, '{}') = '{}';
 end $$;
 
--- The class x parameter table. A class keeps the best overall parameter unless its own best gains 1.96 standard errors;
--- with the setting association = best, any gain will do.
+-- Whether the hit ratio `a`, on `m` queries, is above `b`, on `n`, by 1.96 standard errors.
+create or replace function cbidr_engine.is_clearly_above(a float8, m float8, b float8, n float8) returns boolean
+language sql immutable parallel safe
+return a - b > 1.96 * sqrt(a * (1 - a) / m + b * (1 - b) / n);
+
+-- The class x parameter table. The highest of many ratios is often luck, so the best overall is a pretrained network
+-- unless another is clearly better, and a class keeps that unless its own best is. With association = best, any gain will do.
 create or replace function cbidr_engine.associations_of(collection int)
 returns table (
     label text, descriptor text, distance text, queries int, hits int, hit_ratio float8, overall_hit_ratio float8,
@@ -162,20 +167,25 @@ language sql stable set search_path from current as $$
     with measured as (
         select h.label, p.name, p.distance, p.n, h.queries, h.hits, h.problem, h.hits / nullif(h.queries, 0)::float8 as ratio,
                -- A row that lacks the descriptor counts as a miss.
-               sum(h.hits) over own / nullif(case when x.owner is null and x.name <> 'hamming' then cardinality(m.sample)
-                                                  else sum(h.queries) over own end, 0)::float8 as overall
+               case when x.owner is null and x.name <> 'hamming' then cardinality(m.sample) end as sampled
         from parameters($1) with ordinality as p(descriptor, name, distance, n)
         join hit_ratios h on (h.collection, h.descriptor, h.distance) = ($1, p.descriptor, p.distance)
         join meta_learners m on m.collection = $1 join distances x on x.name = p.distance
-        window own as (partition by p.n)
+    ), totals as (
+        select n, greatest(sampled, sum(queries)) as asked, sum(hits) / greatest(sampled, sum(queries))::float8 as overall,
+               name in (select name from extractors where module = 'networks') as is_network
+        from measured where label is not null group by n, name, sampled
+    ), winner as (
+        select case when is_clearly_above(top.overall, top.asked, network.overall, network.asked) is false then network.n else top.n end as n
+        from (select * from totals order by overall desc, n limit 1) top
+        left join (select * from totals where is_network order by overall desc, n limit 1) network on true
     ), ranked as (
-        select *, label is not null and dense_rank() over (order by label is null, overall desc, n) = 1 as best_overall,
+        select *, n = (select n from winner) is true as best_overall,
                label is not null and row_number() over (partition by label order by ratio desc, overall desc, n) = 1 as best
-        from measured
+        from measured left join totals using (n)
     ), decided as (
-        select own.label, coalesce((select configured->>'association' = 'best' from collections where id = $1), false) or coalesce(
-            own.ratio - common.ratio > 1.96 * sqrt(own.ratio * (1 - own.ratio) / own.queries + common.ratio * (1 - common.ratio) / common.queries),
-            true) as keeps_own
+        select own.label, is_clearly_above(own.ratio, own.queries, common.ratio, common.queries) is not false
+               or (select configured->>'association' = 'best' from collections where id = $1) is true as keeps_own
         from ranked own left join ranked common on common.label = own.label and common.best_overall where own.best
     )
     select label, name, distance, queries, hits, ratio, overall, best_overall, best,
