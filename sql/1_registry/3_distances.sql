@@ -106,6 +106,11 @@ declare
 begin
     perform check_same_length(vector_dims(a), vector_dims(b)),
             check_signs(name, has_negatives(a) or has_negatives(b), 'vectors with negative values');
+    if not (is_measurable(a) and is_measurable(b)) then
+        raise data_exception using
+            message = format('a vector has length %s', ltrim(to_char(greatest(vector_norm(a), vector_norm(b)), '9.9EEEE'))),
+            hint = 'Past a length of 1e18, distances overflow. Scale the vectors down.';
+    end if;
     execute 'select ' || distance_sql(name, '$1', '$2') into result using a, b;
     return result;
 end $$;

@@ -15,6 +15,7 @@ language sql immutable parallel safe
 return 6e-8::float8 * (terms + 8);
 
 -- The radius plus each gap's excess over it: no lower bound, but beyond the radius just when the distance is.
+-- No distance reaches 1e19, and a radius far beyond that would round the rest of the sum away.
 create or replace function cbidr_engine.chebyshev_sieve(q vector, radius float8) returns cbidr_engine.sieve
 language plpgsql immutable strict parallel safe as $$
 declare
@@ -24,7 +25,7 @@ declare
     factor float8 := (1 - sum_error(size)) / 2;
 begin
     return row(size * wide * (1 + sum_error(size)), 0, null, null, array[q - margin, q + margin], array[factor, factor],
-               radius - size * wide * (1 + 2e-7) - 2e-7 * sqrt(size) * vector_norm(q))::sieve;
+               least(radius, 1e19) - size * wide * (1 + 2e-7) - 2e-7 * sqrt(size) * vector_norm(q))::sieve;
 end $$;
 
 -- With t = x / q the term is |t - 1| / (|t| + 1): tangents lie below it up to 1, and chords beyond. Where q is 0, it is 1.

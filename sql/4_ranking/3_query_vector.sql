@@ -115,6 +115,14 @@ begin
     end if;
 end $$;
 
+-- Of those `ids` that have a vector which is not void. One statement reads all, since a row policy makes each costly.
+create or replace function cbidr_engine.vectors_of_rows(r cbidr_engine.request, ids bigint[]) returns table (id bigint, v vector)
+language plpgsql stable as $$
+begin
+    return query execute format('select id, v from %s where id = any($1) and id <> all($2) and not $3', store('vectors', (r.descriptor).id))
+    using ids, r.stale, r.all_stale;
+end $$;
+
 -- Rocchio's rule, with weights 1, 0.75 and -0.15. They are scaled to sum 1, so that distances keep their scale.
 -- A component that is negative in none of the vectors is not made so.
 create or replace function cbidr_engine.moved(r cbidr_engine.request, v vector, subject cbidr_engine.subject) returns vector
@@ -124,8 +132,9 @@ begin
         with marked as materialized (
             select v, 1::float8 as weight
             union all
-            select vector_of_row(r, id, false), weight
+            select coalesce(stored.v, vector_of_row(r, id, false)), weight
             from (select distinct unnest(subject.relevant), 0.75 union select unnest(subject.irrelevant), -0.15) as mark(id, weight)
+            left join vectors_of_rows(r, subject.relevant || subject.irrelevant) stored using (id)
         ), shares as (
             select m.v, weight / count(*) over (partition by weight) as share from marked m where m.v is not null
         ), components as (

@@ -159,8 +159,9 @@ begin
         if x.descriptor is not null then
             images := images || format('d%s.value', n);
             joins := joins || format(
-                'join (select id, %s as value from %s union all select id, null from %s where descriptor = %s and cause is null offset 0) d%s '
-                'on d%5$s.id = s.%6$I and d%5$s.id <> all(%7$s.stale)', distance_sql(x.distance, 'v', own || '.vector'),
+                'join (select id, %1$s as value from %2$s where id <> all(%7$s.stale) union all '
+                '      select id, null from %3$s where id <> all(%7$s.stale) and descriptor = %4$s and cause is null offset 0) d%5$s '
+                'on d%5$s.id = s.%6$I', distance_sql(x.distance, 'v', own || '.vector'),
                 store('vectors', x.descriptor), store('skips', c.id), x.descriptor, n, c.key, own);
         end if;
         filled := filled || format('coalesce(x%1$s, max(x%1$s) over (), 0) as x%1$s', n);  -- absent: the worst value
@@ -196,11 +197,14 @@ declare
 begin
     c.settings := settings_for(c, subject, null);
     criteria := coalesce(criteria, criteria_in_force(c), (
-        select jsonb_agg(jsonb_build_object('descriptor', d.name) order by d.place) from descriptors d
-        where d.collection = c.id and d.state = 'active' and d.recipe is null), '[{"descriptor": "clinical"}]');
+        select jsonb_agg(jsonb_build_object('descriptor', d.name) order by d.place) from meta_descriptors(c.id) d),
+        '[{"descriptor": "clinical"}]');
     if not criteria @> '[{"descriptor": "clinical"}]' and nullif(clinical, 'null') <> '{}' then
         raise invalid_parameter_value using
             message = 'clinical values are given, but no criterion uses them', hint = 'Add {"descriptor": "clinical"} to the criteria.';
+    elsif not criteria @> '[{"descriptor": "concepts"}]' and concepts is not null then
+        raise invalid_parameter_value using
+            message = 'concepts are given, but no criterion uses them', hint = 'Add {"descriptor": "concepts"} to the criteria.';
     end if;
     r := start_request(collection, subject, case when criteria @> '[{"descriptor": "clinical"}]' then coalesce(nullif(clinical, 'null'), '{}') end,
                        k, among, filter, group_by, same_patient);

@@ -8,8 +8,9 @@ declare
     pivots vector[];
     farthest vector;
 begin
-    execute format('select array(select v from %s where id = any((select $1)::bigint[]))', store('vectors', (r.descriptor).id))
-    into sample using array(select id from unnest(ids) id order by hashint8(id) limit 100);
+    execute format('select array(select v from %s where id = any((select $1)::bigint[]) order by hashint8(id) limit 100)',
+                   store('vectors', (r.descriptor).id))
+    into sample using ids;
     pivots := sample[1:1];
     for n in 1..least(8, cardinality(sample)) loop
         execute format('select v from unnest($1) v order by (select min(%s) from unnest($2) p) desc limit 1', distance_sql(r.distance, 'v', 'p'))
@@ -51,7 +52,8 @@ return format($sql$
 create or replace function cbidr_engine.all_pairs_sql(r cbidr_engine.request) returns text
 language sql stable
 return format($sql$
-    with chosen as materialized (select id, v from %s where id = any((select $1)::bigint[]))
+    -- subvector copies a long vector out of TOAST once, and not for every pair
+    with chosen as materialized (select id, subvector(v, 1, 16000) as v from %s where id = any((select $1)::bigint[]))
     select ball.id, passed.id, %s
     from (select id, q, $2 as radius, %s from (select id, v as q, sieve_for($5, v, $2) as s from chosen offset 0) as sieves offset 0) as ball,
          lateral (%s) as passed
@@ -63,7 +65,7 @@ create or replace function cbidr.pairs(
     collection regclass, radius float8 default null, descriptor text default null, distance text default null,
     among bigint[] default null, filter jsonb default null, same_patient boolean default true)
 returns setof cbidr.pair
-language plpgsql stable rows 100 set search_path from current set jit = off set enable_mergejoin = off as $$
+language plpgsql stable rows 100 set search_path from current set jit = off set enable_mergejoin = off set work_mem = '64MB' as $$
 declare
     most constant int := 1000000;
     c cbidr_engine.collection := collection_of(collection);

@@ -247,6 +247,8 @@ def test_what_makes_no_sense_is_refused(db, url):
     for state, naming, call in [
         ("22023", "negative", lambda: client.distance("jeffrey", [1, -1], [1, 1])),
         ("22023", "negative", lambda: client.knn("cases", like_vector=[-1] * 12, distance="jeffrey")),
+        ("22000", "1.0e+30", lambda: client.distance("cosine", [1e30, 0], [1, 0])),
+        ("22023", "concepts", lambda: client.fuse("cases", like_id=a, concepts=["x"])),
         ("22023", "-1", lambda: client.within("cases", -1, like_id=a)),
         ("22023", "NaN", lambda: client.pairs("cases", float("nan"))),
         ("22023", "both", lambda: client.knn("cases", like_id=a, relevant=[b], irrelevant=[b])),
@@ -269,3 +271,53 @@ def test_what_makes_no_sense_is_refused(db, url):
     ):
         with refused("22023", "negative"):
             call()
+
+
+@pytest.fixture
+def twins(db, url, client):
+    """Of many rows, only 7 and 8 have something to describe."""
+    db.execute("create table cases (id int primary key, v vector(12))")
+    db.execute("insert into cases select generate_series(1, 5000)")
+    db.execute("update cases set v = array_fill(1, array[12]) where id in (7, 8)")
+    client.attach("cases", embedding="v")
+    drain(url)
+
+
+def test_pairs_among_rows_that_mostly_lack_the_descriptor(client, twins):
+    assert [(row.id_a, row.id_b) for row in client.pairs("cases", 1)] == [(7, 8)]
+
+
+def test_a_huge_radius_holds_every_row(client, twins):
+    for name, radius in itertools.product(["chebyshev", "canberra", "jeffrey"], 10.0 ** np.arange(18, 40)):
+        assert [row.id for row in client.within("cases", radius, like_id=7, distance=name)] == [8], (name, radius)
+
+
+def test_fuse_computes_nothing_from_a_void_vector(db, url, client, twins):
+    db.execute("update cases set v = array_fill(-0.5, array[12]) where id = 9")
+    drain(url)
+    db.execute("delete from cases where id = 9")
+    assert [row.id for row in client.fuse("cases", [{"descriptor": "v", "distance": "jeffrey"}], like_id=7)] == [8]
+
+
+def test_pairs_reads_a_long_vector_out_of_toast_once(db, url):
+    world = World(db, 5, 2048).create(60)
+    drain(url)
+    query = "select sum(idx_scan)::int from pg_stat_xact_all_tables where schemaname = 'pg_toast'"
+    with db.transaction():
+        before = one(db, query)
+        assert world.client.pairs("cases", 0.1, distance="cosine")
+        assert 50 < one(db, query) - before < 300
+
+
+def test_feedback_reads_its_rows_in_one_statement(db, url):
+    """Under a row policy, each statement lists all visible keys."""
+    world = World(db, 6).create(100)
+    drain(url)
+    marked = list(Reference(db).vectors)[:50]
+    db.execute("set track_functions = 'all'")
+    with db.transaction():
+        assert len(world.client.knn("cases", like_id=marked[1], relevant=marked)) == 10
+        assert one(db, "select calls from pg_stat_xact_user_functions where funcname = 'vector_of_row'") == 1
+    db.execute("update cases set v = %s where id = %s", [str(world.vector()), marked[0]])
+    with refused("55000", "still waiting"):
+        world.client.knn("cases", relevant=marked)
