@@ -27,8 +27,11 @@ def associate(material: Material, *, anyway: bool = False, at_most: int | None =
         digest = hashlib.sha256(repr([(row.id, row.label, row.patient) for row in rows]).encode()).hexdigest()
         engine.call("start_round", collection, [] if material.cases(rows).shortage() else [r.id for r in rows], digest)
 
+    patience = engine.connection.execute("show lock_timeout").fetchall()[0]  # a locked table must not hold the lane
+
     def measure(parameter: Any) -> None:
         with Engine(engine.url) as own:
+            own.connection.execute("select set_config('lock_timeout', %s, false)", patience)
             own.call("measure_parameter", collection, *parameter)
 
     wanted = engine.rows("unmeasured", collection)

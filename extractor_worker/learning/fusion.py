@@ -76,7 +76,7 @@ def learn(blocks: list[Block], start: Mapping[str, float], method: str) -> tuple
     before = best = average_precisions(blocks, weights, method)
     trained = [name for name in weights if name in blocks[0].unseen]
     for name in [name for name in weights if name not in trained] * PASSES + trained:
-        if (rest := 1 - weights[name]) < 1e-9:
+        if not (rest := sum(weight for other, weight in weights.items() if other != name)):
             continue
         gain, base, now = 0.0, best, dict(weights)
         for share in SHARES.tolist():

@@ -34,8 +34,11 @@ declare
 begin
     if (r.descriptor).recipe is null or r.vector is null then
         return false;
-    elsif selects(r) then  -- a twin that is filtered out has still shaped the query's vector
-        list := measure(bare(r));
+    -- A twin that is filtered out has still shaped the query's vector. A fusion gives 0 to its best row, however far.
+    elsif selects(r) or r.distance <> 'euclidean' then
+        r.criteria := null;
+        r := bare(by_descriptor(r, (r.descriptor).name, 'euclidean'));
+        list := measure(r, maybe_within(r, 1e-3));
     end if;
     twins := array(select id from unnest(list.ids, list.image) as x(id, image) where image < 1e-3);
     execute format('select exists (select from %s where id = any($1)) or %s', store('trained', (r.descriptor).id),

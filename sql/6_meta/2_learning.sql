@@ -1,10 +1,13 @@
 -- What the worker reads and writes to keep the ELM current.
 
+-- A new descriptor joins once the rows have it: features that were chosen before would never be its.
 create or replace function cbidr_engine.learning_for(collection int) returns jsonb
 language sql stable set search_path from current as $$
-    select jsonb_build_object('descriptors', array(select id from meta_descriptors($1)), 'association', association($1),
-                              'relearn_after', coalesce(configured->'relearn_after', '100'))
-    from collections where id = $1
+    select jsonb_build_object(
+        'descriptors', array(select d.id from meta_descriptors($1) d
+                             where m.learned_for->'descriptors' @> to_jsonb(d.id) or (d.queued and not is_arriving($1))),
+        'association', association($1), 'relearn_after', coalesce(c.configured->'relearn_after', '100'))
+    from collections c left join meta_learners m on m.collection = c.id where c.id = $1
 $$;
 
 -- The labelled rows that the ELM has not learned as they are now. One that is still to be described must wait.

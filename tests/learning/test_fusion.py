@@ -64,3 +64,23 @@ def test_tune_follows_the_users_judgements_and_leaves_configured_criteria(db, ur
     assert finished(client, url, "tune", relevance=near)["criteria"][0]["weight"] >= 0.9
     client.configure("cases", {"criteria": CRITERIA})
     assert finished(client, url, "tune")["criteria"] == client.collections()[0]["criteria"] == CRITERIA
+
+
+def test_learning_can_leave_one_criterion_of_many():
+    relevant = np.random.default_rng(0).random((60, 40)) < 0.3
+    # Each of the first three misleads a third of the queries. Without "a", the rounded weights sum to 0.9999.
+    values = {name: np.float32(1e4 * relevant * (np.arange(60)[:, None] % 3 == n)) for n, name in enumerate("abc")}
+    values["d"] = np.float32(~relevant)
+    block = fusion.Block(np.arange(60), relevant, values, {})
+    weights, _, after = fusion.learn([block], dict.fromkeys(values, 1), "sum")
+    assert (weights, after) == ({"a": 0, "b": 0, "c": 0, "d": 1}, 1)
+
+
+def test_a_near_row_is_not_taken_for_a_twin_that_was_trained_on(db, url, client, cases):
+    finished(client, url, "train", method="probe")
+    insert(db, 1, seed=9)
+    db.execute("insert into cases (v, patient) select v, -1 from cases where id = 1")
+    drain(url)
+    client.configure("cases", {"criteria": [{"descriptor": "probe"}, {"descriptor": "v", "weight": 1e-6}]})
+    for query in ({}, {"descriptor": "probe", "distance": "cosine"}):
+        assert [client.diagnose("cases", like_id=id, **query)[0].trained_on for id in (81, 83)] == [False, True]

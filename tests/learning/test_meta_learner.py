@@ -2,12 +2,18 @@
 
 import json
 
+import cv2
 import numpy as np
+import psycopg
 import pytest
 from sklearn.metrics import normalized_mutual_info_score
 
+from extractor_worker import meta_learner
+from extractor_worker.engine import Engine
+from extractor_worker.jobs.upkeep import fold
 from extractor_worker.learning import elm
-from tests.support.engine import drain, one, refused
+from extractor_worker.material import Material
+from tests.support.engine import drain, one, refused, work
 from tests.support.labelled import finished
 from tests.support.reference import DISTANCES
 
@@ -173,6 +179,35 @@ def test_the_worker_follows_new_classes_corrected_labels_and_deleted_rows(db, ur
     assert (
         one(db, "select (select count(*) from cbidr_engine.learned) + (select count(*) from cbidr.associations)") == 0
     )
+
+
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_new_descriptor_joins_once_it_is_described_and_auto_serves_meanwhile(db, url, client, cases, queued):
+    db.execute("alter table cases add image bytea")
+    for label, level in zip("abc", (40, 120, 200), strict=True):
+        image = cv2.imencode(".png", np.full((8, 8), level, np.uint8))[1].tobytes()
+        db.execute("update cases set image = %s where dx = %s", [image, label])
+    client.attach("cases", image="image", descriptors=[])
+    drain(url)
+    client.add_descriptor("cases", "histogram")
+    db.execute("delete from cases where id = 1")
+    with Engine(url) as engine:  # a job that was under way, or that unlearns the deleted row
+        engine.learn_vectors()
+        collection = one(db, "select id from cbidr_engine.collections")
+        if queued:
+            fold(engine, collection)
+        meta_learner.learn(Material(engine, collection))
+    assert client.opinion("cases", like_id=3).descriptor == "v"
+    drain(url)
+    assert one(db, "select id from cbidr_engine.descriptors where name = 'histogram'") in stored_elm(db)[1]["inputs"]
+
+
+def test_a_locked_table_postpones_the_association(db, url, client, cases):
+    client.configure("cases", {"distances": [*COMPARED, "cosine"]})
+    with psycopg.connect(url) as other:
+        other.execute("set idle_in_transaction_session_timeout = '20s'; lock table cases")
+        work(url)
+        assert one(db, "select array_agg(message) from cbidr_engine.jobs") == ["another session holds a lock"]
 
 
 def test_auto_says_why_it_cannot_serve(db, url, client):
