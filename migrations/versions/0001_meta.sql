@@ -3,7 +3,6 @@
 -- `changes` counts the folded changes of rows, images and labels. The two marks say at which count to look again.
 create table cbidr_engine.meta_learners (
     collection int primary key references cbidr_engine.collections on delete cascade,
-    label_revision int not null,
     changes bigint not null default 0,
     associate_at bigint not null default 0,
     learn_at bigint not null default 0,

@@ -25,7 +25,7 @@ declare
     arriving boolean;
 begin
     execute format('select exists (select from %s)', store('pending', collection)) into arriving;
-    return arriving;
+    return arriving or exists (select from descriptors d where d.collection = $1 and not d.queued);
 end $$;
 
 create or replace function cbidr_engine.unmeasured(collection int) returns table (descriptor int, distance text)
@@ -43,9 +43,9 @@ declare
 begin
     if 'all' = any(changes) then
         perform reset_meta_learner(collection);
-    elsif touched <> '{}' then
+    elsif ids <> '{}' then  -- a change of details may be one of patient
         update meta_learners m
-        set changes = m.changes + cardinality(touched),
+        set changes = m.changes + cardinality(ids),
             digest = case when not exists (select unnest(m.sample) intersect select unnest(touched)) then m.digest end
         where m.collection = $1;
         update learned l set stale = true where l.collection = $1 and l.id = any((select touched)::bigint[]);
@@ -58,14 +58,26 @@ language sql set search_path from current as $$
     delete from models m where m.collection = $1 and m.kind = 'elm';
 $$;
 
+-- Another label voids all that was learned. Another patient column voids the hit ratios.
+create or replace function cbidr_engine.follow_attach() returns trigger
+language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
+begin
+    if new.label_revision <> old.label_revision then
+        perform reset_meta_learner(new.id);
+    elsif new.coding_revision <> old.coding_revision then
+        update meta_learners set associate_at = 0 where collection = new.id;
+    end if;
+    return null;
+end $$;
+
+create or replace trigger follow_attach after update of label_revision, coding_revision on cbidr_engine.collections
+for each row execute function cbidr_engine.follow_attach();
+
 -- Makes the collection's state if need be, and tells whether a new round is due.
 create or replace function cbidr_engine.open_meta_learner(collection int) returns boolean
 language sql set search_path from current as $$
     select lock_collection($1);
-    select reset_meta_learner($1) from meta_learners m join collections c on c.id = m.collection
-    where c.id = $1 and m.label_revision <> c.label_revision;
-    insert into meta_learners (collection, label_revision) select id, label_revision from collections where id = $1
-    on conflict do nothing;
+    insert into meta_learners (collection) values ($1) on conflict do nothing;
     select changes >= associate_at and not is_arriving($1) from meta_learners m where m.collection = $1;
 $$;
 
@@ -139,7 +151,9 @@ declare
 begin
     begin
         counted := array(select row($1, $2, $3, current_round, h.label, h.queries, h.hits, null)::hit_ratios from count_hits($1, $2, $3) h);
-    exception when others then
+    exception when lock_not_available or deadlock_detected then
+        raise;
+    when others then
         if (distance_named(distance)).owner is null then
             raise;
         end if;
@@ -206,12 +220,14 @@ declare
     m meta_learners;
 begin
     select * into stored from collections c where c.id = $1 and c.positions ? 'label' and c.scratch_for is null;
-    if not found or not exists (select from meta_descriptors($1)) then
+    if not found then
         return false;
     elsif exists (select from learned l where l.collection = $1 and l.stale) then
         return true;  -- a deleted patient is forgotten at once
+    elsif not exists (select from meta_descriptors($1)) then
+        return false;
     end if;
-    select * into m from meta_learners x where x.collection = $1 and x.label_revision = stored.label_revision;
+    select * into m from meta_learners x where x.collection = $1;
     if is_arriving($1) or exists (select from jobs j where j.collection = $1 and j.kind = 'tune' and j.state = 'running') then
         return false;
     end if;

@@ -7,8 +7,7 @@ declare
     elm models;
 begin
     select m.id, m.parameters into elm.id, elm.parameters
-    from models m join meta_learners l using (collection) join collections c on c.id = m.collection and c.label_revision = l.label_revision
-    where m.collection = $1 and m.kind = 'elm' and m.in_use
+    from models m where m.collection = $1 and m.kind = 'elm' and m.in_use
       and m.parameters->'inputs' <@ (select jsonb_agg(d.id) from meta_descriptors($1) d);
     return elm;
 end $$;
@@ -135,7 +134,7 @@ comment on function cbidr.opinion is
 create or replace view cbidr.associations with (security_invoker) as
 select c.source as collection, a.*
 from cbidr_engine.collections c
-join cbidr_engine.meta_learners m on m.collection = c.id and m.label_revision = c.label_revision,
+join cbidr_engine.meta_learners m on m.collection = c.id,
      cbidr_engine.associations_of(c.id) a
 where c.scratch_for is null and exists (select from pg_class where oid = c.source);
 comment on view cbidr.associations is 'Each class''s hit ratio under each descriptor and distance; auto uses the chosen ones.';

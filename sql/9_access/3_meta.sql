@@ -1,4 +1,4 @@
--- What the meta-learner holds tells of every row and column, under the label that it learned.
+-- What the meta-learner holds tells of every row and column.
 do $$
 declare
     name text;
@@ -11,8 +11,7 @@ begin
 end $$;
 
 create policy readers on cbidr_engine.meta_learners for select to cbidr_reader
-    using (cbidr_engine.may_read_all(collection)
-           and label_revision = (select c.label_revision from cbidr_engine.collections c where c.id = collection));
+    using (cbidr_engine.may_read_all(collection));
 create policy readers on cbidr_engine.hit_ratios for select to cbidr_reader
     using (collection in (select m.collection from cbidr_engine.meta_learners m));
 create policy readers on cbidr_engine.learned for select to cbidr_reader

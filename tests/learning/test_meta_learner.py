@@ -240,3 +240,15 @@ def test_evaluate_compares_auto_with_each_parameter(db, url, client, cases):
     assert min(ways["auto"], ways["auto_with_true_class"], ways["elm"]) > 0.9 > 0.5 > ways["worst_single"]
     assert found["retraining"]["association_changes"] <= found["retraining"]["retrains"] < 10
     assert "The meta-learner" in client.evaluations()[0]["report"]
+
+
+def test_another_patient_or_label_column_is_followed(db, url, client, cases):
+    def euclidean():
+        return min(line["overall_hit_ratio"] for line in client.associations() if line["distance"] == "euclidean")
+
+    assert euclidean() < 0.6
+    client.attach("cases", patient="")
+    drain(url)
+    assert euclidean() > 0.9  # each row now finds its twin
+    client.attach("cases", label="")
+    assert (client.associations(), one(db, "select count(*) from cbidr_engine.learned")) == ([], 0)
