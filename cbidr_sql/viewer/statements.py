@@ -18,7 +18,7 @@ _ARGUMENTS = {
     "ideal": (*_SUBJECT, "clinical"),
     "diagnose": (*_SUBJECT, "clinical", *_SELECTION),
     "opinion": (*_QUERY, *_SELECTION),
-    "concepts": ("like_id", "like_upload", "same_patient"),
+    "concepts": (*_QUERY, *_SELECTION),
 }
 
 

@@ -123,6 +123,24 @@ def test_auto_and_the_second_opinion(visit, client):
     shows(page, client.search("cases", like_id=16, descriptor="auto", among=ids))
 
 
+def test_a_new_image_is_tagged_and_a_tag_becomes_a_filter(visit, db, client):
+    page = visit("collection=cases")
+    drop(page, "new.png", png(101))
+    upload = client.upload("cases", png(101))
+    tags = db.execute("select concept, name, ids from cbidr.concepts('cases', like_upload => %s)", [upload]).fetchall()
+    bars = page.locator("#concepts .bar")
+    expect(bars.locator("span:first-child")).to_have_text([name for _, name, _ in tags])
+    concept, name, ids = tags[0]
+    bars.first.click()
+    shows(page, client.search("cases", like_upload=upload, among=ids, k=len(ids)))
+
+    page.get_by_label(f"Filter by {name}").click()
+    shows(page, client.search("cases", like_upload=upload, k=12, filter={"tags": {"contains": [concept]}}))
+    page.get_by_role("button", name="SQL").click()
+    asked = page.locator("#sql pre").text_content()
+    assert (asked.count("filter =>"), "cbidr.diagnose" in asked) == (1, True)  # it sways no suggestion
+
+
 def test_a_mammograms_lesion_is_outlined(visit, db, client, shared_data):
     db.execute("create table films (id int primary key, image bytea)")
     for id, film in enumerate(sorted((shared_data / "mammograms" / "images").iterdir())[:3]):

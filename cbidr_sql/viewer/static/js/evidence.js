@@ -74,7 +74,7 @@ function concept({ concept: tag, score, ids }) {
   return h(
     "div",
     { class: "concept" },
-    bar(name, score, ids ?? [], "var(--accent)", `The cases that “${name}” came from`),
+    bar(name, score, ids, "var(--accent)", `The cases that “${name}” came from`),
     button("filter", keep, { class: "link", "aria-label": `Filter by ${name}` }),
   );
 }
@@ -84,7 +84,8 @@ const PANELS = {
   opinion: { applies: () => has("label") && state.query && state.collection.learned, draw: opinion },
   concepts: {
     applies: () => has("concepts") && state.query,
-    draw: (rows) => (rows.length ? fewBars(rows.map(concept)) : note("The similar cases suggest no concept.")),
+    draw: (rows) =>
+      rows.length ? [fewBars(rows.map(concept)), trainedOn(rows[0])] : note("The similar cases suggest no concept."),
   },
 };
 
