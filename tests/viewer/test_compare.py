@@ -33,7 +33,6 @@ def shows_tone(pane, tone):
 
 def test_windows_act_on_hounsfield_units_and_the_series_scrolls(visit):
     page = visit("collection=scans&id=3")
-    page.get_by_label("Group by").wait_for()
     page.locator("#results [data-id='4']").click()
     query, result = page.locator(".pane.query"), page.locator(".pane.result")
     expect(result.locator(".slices")).to_have_text("4 / 4")

@@ -1,7 +1,7 @@
 // The best candidates by their two distances, with the ideal point.
 
 import { lane, post } from "./api.js";
-import { colourOf } from "./collection.js";
+import { colourOf, labelOf } from "./collection.js";
 import { $, fill, h, svg } from "./dom.js";
 import { count, distance, explained, short } from "./format.js";
 import { question, showSupport } from "./search.js";
@@ -43,7 +43,7 @@ function draw(candidates, ideal, labels) {
         cx: x.at(image),
         cy: y.at(clinical),
         r: places.has(id) ? 4 : 2.5,
-        style: { "--colour": colourOf(labels[id]) },
+        style: { "--colour": colourOf(places.has(id) ? labelOf(state.results[places.get(id)].values) : labels[id]) },
         onpointerenter: () => emit("point", id),
         onpointerleave: () => emit("point", null),
         onclick: () =>
