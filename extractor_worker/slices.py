@@ -49,11 +49,10 @@ def whereabouts(picture: Picture) -> Whereabouts:
     return Whereabouts(series, position, picture.frame, picture.frames)
 
 
-def read_slices(material: Material, side: int, seed: int, like_these: Ids | None, report: Report) -> Slices:
-    """With `like_these`, only those rows' patients. Raises JobFailed if no weak label can be made."""
+def read_slices(material: Material, side: int, seed: int, report: Report) -> Slices:
+    """Raises JobFailed if no weak label can be made."""
     engine, source_of = material.engine, source_reader(material.engine, material.collection)
-    wanted = None if like_these is None else like_these.tolist()
-    rows = engine.rows("slices_of", material.collection, MAX_SLICES, seed, wanted)
+    rows = engine.rows("slices_of", material.collection, MAX_SLICES, seed)
     places: dict[int, tuple[int, float]] = {}
     numbers: dict[Hashable, int] = {}
     left_out: Counter[str] = Counter()

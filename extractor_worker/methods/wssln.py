@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from extractor_worker.candidates import Candidate, Model, from_images, parameters_of
+from extractor_worker.candidates import Model, parameters_of
 from extractor_worker.extractors.lung.encoders import DIMENSIONS, PARTS
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import loop
-from extractor_worker.learning.cases import Cases, Ids
 from extractor_worker.learning.wssln import training
 from extractor_worker.material import Material, Report, within
-from extractor_worker.slices import Slices, read_slices
+from extractor_worker.slices import read_slices
 from extractor_worker.teaching import progress_of
 
 LONGEST_NAME = 63  # bytes: a descriptor is a column of the collection's view
@@ -25,9 +24,14 @@ def run(material: Material, name: str, recipe: dict[str, Any], job: Job, report:
     for called in names.values():
         if len(called.encode()) > LONGEST_NAME or called in untrained:
             raise JobFailed(f'a descriptor cannot be called "{called}"; give another name as option "as"')
-    networks, slices = _learn(material, None, recipe, job, "", within(report, 0, 0.95))
+    if material.facts["image"] is None:
+        raise JobFailed("wssln training needs images")
 
-    engine = material.engine
+    engine, options = material.engine, training.DEFAULTS | recipe
+    slices = read_slices(material, options["side"], options.get("seed", 0), within(report, 0, 0.1))
+    progress = progress_of(engine, job, "", slices.ids.tobytes(), within(report, 0.1, 0.95))
+    networks = training.train(slices.views, slices.places, options, progress)
+
     job.report(engine, 0.95, "storing")
     with engine.connection.transaction():
         for part, called in names.items():
@@ -44,23 +48,6 @@ def run(material: Material, name: str, recipe: dict[str, Any], job: Job, report:
         "series": len(set(slices.places.series.tolist())),
         "left_out": slices.left_out,
     }
-
-
-def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report) -> Candidate:
-    """For a fold: learns from all slices of the cases' patients."""
-    networks, _ = _learn(material, cases.ids, recipe, job, key, report)
-    return from_images(material, _model(networks, recipe), report)
-
-
-def _learn(
-    material: Material, like_these: Ids | None, recipe: dict[str, Any], job: Job, key: str, report: Report
-) -> tuple[torch.nn.ModuleDict, Slices]:
-    if material.facts["image"] is None:
-        raise JobFailed("wssln training needs images")
-    options = training.DEFAULTS | recipe
-    slices = read_slices(material, options["side"], options.get("seed", 0), like_these, within(report, 0, 0.1))
-    progress = progress_of(material.engine, job, key, slices.ids.tobytes(), within(report, 0.1, 1))
-    return training.train(slices.views, slices.places, options, progress), slices
 
 
 def _model(networks: torch.nn.ModuleDict, recipe: dict[str, Any]) -> Model:

@@ -1,7 +1,7 @@
 -- What the method wssln reads and writes.
 
--- A seeded sample that keeps series whole. With `like_these`, only of those rows' patients.
-create or replace function cbidr_engine.slices_of(collection int, at_most int, seed int, like_these bigint[])
+-- A seeded sample that keeps series whole.
+create or replace function cbidr_engine.slices_of(collection int, at_most int, seed int)
 returns table (id bigint, patient text, series text)
 language plpgsql stable set search_path from current as $$
 declare
@@ -9,11 +9,9 @@ declare
 begin
     return query execute format($sql$
         with slices as (select s.%1$I::bigint as id, %2$s as patient, %3$s as series from only %4$s s where s.%1$I is not null)
-        select * from slices
-        where $3 is null or id = any($3) or patient in (select patient from slices where id = any($3))
-        order by hashtextextended(concat(patient, '/', series), $2), id limit $1
+        select * from slices order by hashtextextended(concat(patient, '/', series), $2), id limit $1
         $sql$, c.key, patient_sql(c), case when c.series is null then 'null::text' else group_sql(c, 'series') end, c.source)
-    using at_most, seed, like_these;
+    using at_most, seed;
 end $$;
 
 -- As if the owner, who asked for the training, had configured it. The one criterion is for cbidr.fuse;

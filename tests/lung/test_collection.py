@@ -121,8 +121,7 @@ def test_slices_are_placed_by_header_or_by_frame(db, client, url):
     db.cursor().executemany("insert into mixed (series, frame, image) values (%s, %s, %b)", rows)
     client.attach("mixed", image="image", frame="frame", series="series", descriptors=["lung"])
     with Engine(url) as engine:
-        slices = read_slices(Material(engine, 2), 64, 0, None, lambda *_: None)
-        fold = read_slices(Material(engine, 1), 64, 0, np.array([150, 350]), lambda *_: None)
+        slices = read_slices(Material(engine, 2), 64, 0, lambda *_: None)
 
     assert slices.left_out == {"no_series_or_position": 1}
     everyone, ids = np.arange(9), slices.ids
@@ -130,7 +129,6 @@ def test_slices_are_placed_by_header_or_by_frame(db, client, url):
     distant = {tuple(sorted(ids[pair])) for pair in np.argwhere(slices.places.distant(everyone))}
     assert neighbours == {(2, 3), (5, 6), (8, 9)}
     assert distant == {(first, first + step) for first in (1, 4, 7) for step in (1, 2)}
-    assert sorted(fold.ids // 100) == [1] * 4 + [3] * 4
 
 
 def test_rerank_gives_the_pair_networks_scores(db, client, url, tmp_path):
@@ -205,11 +203,11 @@ def test_rerank_keeps_to_the_callers_rights(db, client, url):
 def test_calibration_tune_and_evaluate_take_it(db, client, url):
     client.attach("ct", label="finding")
     jobs = [
-        client.submit("ct", "evaluate", {"test_fraction": 0.1, "repeats": 1}),
+        client.submit("ct", "evaluate", {"folds": 2}),
         client.submit("ct", "tune", {"add": False}),
     ]
     drain(url)
     assert [(job["state"], job["message"]) for job in client.jobs("ct") if job["id"] in jobs] == [("done", None)] * 2
-    assert [variant["variant"] for variant in client.evaluations("ct")[0]["summary"]["variants"]] == ["wssln", "lung"]
+    assert {variant["variant"] for variant in client.evaluations("ct")[0]["summary"]["variants"]} >= {"wssln", "lung"}
     assert client.search("ct", like_id=50)[0].descriptor == "wssln"
     assert client.diagnose("ct", like_id=50)[0].calibrated

@@ -63,7 +63,7 @@ def test_training_teaches_both_calculators_and_embeddings_that_agree():
     assert np.abs(places.positions[mined] - LEVELS).mean() < gaps[gaps >= 20].mean() * 0.7
 
 
-@pytest.mark.skipif("CBIDR_TEST_SLOW" not in os.environ, reason="a step at the paper's sizes takes half a minute")
+@pytest.mark.skipif("CBIDR_TEST_SLOW" not in os.environ, reason="a step at the paper's sizes takes a minute")
 def test_the_papers_sizes_take_a_step():
     options = training.DEFAULTS | {"side": 512, "size": "full", "epochs": 1, "pairs": 8, "batch_size": 8}
     views = series(0, 512)
