@@ -93,14 +93,18 @@ def prepare(
 
 
 def files_and_labels(client: Client, collection: Mapping[str, Any], ids: Iterable[int]) -> dict[int, dict[str, Any]]:
-    """Each is None where the table has no such column, or the caller may not read it."""
+    """Each is None where the table has no such column, or the caller may not read it.
+
+    A PACS's instance has no file, and goes by its UID.
+    """
     table = collection["collection"]
     query = (
         "select attname from pg_attribute where attrelid = %s::regclass and attname = any(%s) "
         "and has_column_privilege(attrelid, attnum, 'select')"
     )
-    wanted = ["file", collection["label"]]
-    readable = {name for (name,) in client.connection.execute(query, [table, wanted])}
+    candidates = ["file", "sop_instance_uid", collection["label"]]
+    readable = {name for (name,) in client.connection.execute(query, [table, candidates])}
+    wanted = ["file" if "file" in readable else "sop_instance_uid", collection["label"]]
     columns = [sql.Identifier(name) if name in readable else sql.NULL for name in wanted]
     lookup = sql.SQL("select {0}, {1}, {2} from {3} where {0} = any({4})").format(
         sql.Identifier(collection["key"]), *columns, sql.SQL(table), list(ids)

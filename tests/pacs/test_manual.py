@@ -33,6 +33,7 @@ def test_the_commands(hospital, db, server, monkeypatch, tmp_path):
     for line in script.splitlines():
         result = cbidr(*shlex.split(line)[1:])
         assert (bool(result.stdout), result.stderr) == (True, "")
+        assert "search" not in line or uid(2, 1) in result.stdout
     assert Image.open("hits.png").width > 200
     assert db.execute("select api, listing from cbidr.pacs").fetchall() == [("orthanc", "index")]
 
