@@ -1,5 +1,6 @@
 """Times a linked collection against a real Orthanc: a first sync, a new instance, and a sync with nothing new."""
 
+import io
 import socket
 import socketserver
 import statistics
@@ -7,6 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -93,9 +95,9 @@ class Bench:
             finally:
                 worker.terminate()
 
-    def link(self, listing: str, descriptors: Sequence[str] = ("mobilenetv2",)) -> str:
-        query = "select cbidr.link_pacs(%s, %s, descriptors => %s)"
-        self.db.execute(query, [f"by_{listing}", listing, list(descriptors)])
+    def link(self, listing: str, descriptors: Sequence[str] = ("mobilenetv2",), condition: str | None = None) -> str:
+        query = "select cbidr.link_pacs(%s, %s, %s, descriptors => %s)"
+        self.db.execute(query, [f"by_{listing}", listing, condition, list(descriptors)])
         return f"by_{listing}"
 
     def drop(self, table: str) -> None:
@@ -121,12 +123,13 @@ class Bench:
         listed = [
             references.parse(text).identifiers for (text,) in self.db.execute("select image from cbidr_pacs.index")
         ]
+        instances.fetch(self.archive, listed[0])  # loads the certificates
         with ThreadPoolExecutor(REQUESTS_AT_ONCE * cores()) as pool:
             return seconds(lambda: list(pool.map(lambda path: len(instances.fetch(self.archive, path)), listed)))
 
     def first_sync(self, files: list[bytes]) -> None:
         """Orthanc shares the processors with the worker, so the overlap shows only when fetching is waiting."""
-        self.describing(files[:64])  # loads the network and the decoders
+        self.describing(files[:40])  # loads the network and the decoders
         describing = self.describing(files)
         print(f"{len(files)} CT slices: describing alone {describing:.2f} s")
         for delay in (0, DELAY_SECONDS):
@@ -142,8 +145,9 @@ class Bench:
                     self.db.execute("select cbidr.drop_pacs(%s)", [listing])  # and with it what was listed
 
     def new_instances(self, pictures: list[Path], arrivals: int) -> None:
+        """Into collections that hold a tenth of the slices."""
         random = Random(0)
-        tables = [self.link(listing) for listing in LISTINGS]
+        tables = [self.link(listing, condition="modality = 'CR' or seq % 10 = 0") for listing in LISTINGS]
         for table in tables:
             self.client.wait(table)
         delays: dict[str, list[float]] = {table: [] for table in tables}
@@ -192,7 +196,7 @@ class Bench:
 @click.option(
     "--size", "sizes", type=int, multiple=True, default=(1_000, 10_000), help="Instances, for a sync with nothing new."
 )
-@click.option("--arrivals", default=6, help="New instances to time.")
+@click.option("--arrivals", default=5, help="New instances to time.")
 def main(data: Path, work: Path, sizes: tuple[int, ...], arrivals: int) -> None:
     if not real.INSTALLED:
         raise click.ClickException("install Debian's orthanc, orthanc-postgresql and orthanc-dicomweb")
@@ -216,15 +220,22 @@ def main(data: Path, work: Path, sizes: tuple[int, ...], arrivals: int) -> None:
 
         template = real.instance(pictures[0], FIRST_NUMBER, FIRST_NUMBER, PatientID="many")
 
-        def store(n: int) -> None:
+        def copy(n: int) -> bytes:
             """Only the UIDs differ, and they keep their length."""
             study, number = FIRST_NUMBER + n // IN_A_STUDY, FIRST_NUMBER + n
             file = template.replace(real.uid(FIRST_NUMBER, FIRST_NUMBER).encode(), real.uid(study, number).encode())
-            orthanc.store(file.replace(real.uid(FIRST_NUMBER).encode(), real.uid(study).encode()))
+            return file.replace(real.uid(FIRST_NUMBER).encode(), real.uid(study).encode())
+
+        def store(numbers: range) -> None:
+            """As one ZIP file, which takes half the time."""
+            with zipfile.ZipFile(packed := io.BytesIO(), "w") as files:
+                for n in numbers:
+                    files.writestr(f"{n}.dcm", copy(n))
+            orthanc.ask("POST", "/instances", content=packed.getvalue())
 
         for stored, size in zip((0, *sizes), sizes, strict=False):
-            with ThreadPoolExecutor(3) as pool:
-                list(pool.map(store, range(stored, size)))
+            for first in range(stored, size, 500):
+                store(range(first, min(first + 500, size)))
             with psycopg.connect(orthanc.index_url, autocommit=True) as index:
                 index.execute("analyze")  # as autovacuum would within a minute
             bench.nothing_new(size)

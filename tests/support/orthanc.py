@@ -58,7 +58,6 @@ def running(folder: Path, server_url: str, database: str) -> Iterator[Orthanc]:
     server = conninfo_to_dict(server_url)
     settings = {
         "HttpPort": port,
-        "HttpThreadsCount": 8,
         "RemoteAccessAllowed": False,
         "DicomServerEnabled": False,
         "AuthenticationEnabled": True,
