@@ -20,3 +20,7 @@ class Archive:
 
 class PacsUnavailable(Unavailable):
     """It is down, or its answer cannot be trusted."""
+
+
+class Refused(PacsUnavailable):
+    """It answered with an error that may be about this one request."""

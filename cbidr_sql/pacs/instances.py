@@ -1,7 +1,7 @@
 """Getting an instance's file, over WADO-RS or Orthanc's REST API, and telling whether it is gone."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from email.message import Message
 from itertools import islice
 from urllib.parse import quote
@@ -11,25 +11,33 @@ import httpx
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.images.limits import MAX_BYTES
 from cbidr_sql.pacs import lists, requests
-from cbidr_sql.pacs.archive import Archive
+from cbidr_sql.pacs.archive import Archive, PacsUnavailable, Refused
 from cbidr_sql.pacs.references import is_identifier
 
-NOT_THERE = "the PACS does not have this instance"
+WITHHELD = "the PACS does not hand out this instance"
 _AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 
 
+class InstanceTooLarge(ImageError):
+    """It exceeds the caller's limit."""
+
+
 def fetch(archive: Archive, identifiers: tuple[str, ...], limit: int = MAX_BYTES) -> bytes:
-    """Raises ImageError for the reference's own faults, and PacsUnavailable for the server's."""
-    with _retrieve(archive, identifiers) as response:
-        if not response.is_client_error:
-            try:
-                return _file_in(
-                    archive, response.headers.get("content-type", ""), requests.read(archive, response, limit)
-                )
-            except requests.TooLarge:
-                raise ImageError(f"the instance is too large: it holds over the limit of {limit:,} bytes") from None
-    require_serving(archive)
-    raise ImageError(NOT_THERE)
+    """Raises ImageError for the reference's own faults, and PacsUnavailable for the server's.
+
+    An instance is blamed only if it is withheld twice, while others are handed out.
+    """
+    for _ in range(2):
+        with suppress(Refused), _retrieve(archive, identifiers) as response:
+            if not response.is_client_error:
+                try:
+                    body = requests.read(archive, response, limit)
+                except requests.TooLarge:
+                    message = f"the instance is too large: it holds over the limit of {limit:,} bytes"
+                    raise InstanceTooLarge(message) from None
+                return _file_in(archive, response.headers.get("content-type", ""), body)
+        require_serving(archive)
+    raise ImageError(WITHHELD)
 
 
 def has(archive: Archive, identifiers: tuple[str, ...]) -> bool:
@@ -40,18 +48,29 @@ def has(archive: Archive, identifiers: tuple[str, ...]) -> bool:
 
 def require_serving(archive: Archive) -> None:
     """A server that is empty or broken denies having anything, so a denial counts only while it hands out others."""
-    if not any(has(archive, identifiers) for identifiers in islice(_some_instances(archive), 3)):
-        raise archive.unavailable("hands out no instance at all, so none is taken for deleted")
+    error = archive.unavailable("hands out no instance at all, so none is taken for deleted")
+    for identifiers in _some_instances(archive):
+        try:
+            if has(archive, identifiers):
+                return
+        except PacsUnavailable as refusal:
+            error = refusal
+    raise error
 
 
 def _some_instances(archive: Archive) -> Iterator[tuple[str, ...]]:
-    few = {"limit": 3}
+    """Over DICOMweb from several studies, since a study's files tend to be lost together."""
+
+    def few(path: str, key: str, count: int) -> Iterator[str]:
+        return islice(lists.page(archive, path, key, {"limit": count}), count)
+
     if archive.api == "orthanc":
-        yield from ((id,) for id in lists.ask_list(archive, "/instances", few | {"since": 0}) if is_identifier(id))
+        listed = lists.ask_list(archive, "/instances", {"limit": 10, "since": 0})
+        yield from ((id,) for id in listed[:10] if is_identifier(id))
         return
-    for study in lists.page(archive, "/studies", lists.STUDY_UID, few):
-        for series in lists.page(archive, f"/studies/{study}/series", lists.SERIES_UID, few):
-            for instance in lists.page(archive, f"/studies/{study}/series/{series}/instances", lists.INSTANCE_UID, few):
+    for study in few("/studies", lists.STUDY_UID, 5):
+        for series in few(f"/studies/{study}/series", lists.SERIES_UID, 1):
+            for instance in few(f"/studies/{study}/series/{series}/instances", lists.INSTANCE_UID, 2):
                 yield study, series, instance
 
 

@@ -10,6 +10,7 @@ from cbidr_sql.pacs.references import is_identifier
 from cbidr_sql.pacs.requests import Query
 
 PAGE_ROWS = 500
+SWEEP_ROWS = 100
 MAX_ANSWER_BYTES = 100_000_000
 MAX_ROWS = 5_000_000
 EARLIEST, LATEST = date(1900, 1, 1), date(2200, 1, 1)
@@ -114,6 +115,15 @@ def studies(archive: Archive, since: date | None = None) -> dict[str, int | None
         if len(found) >= cap and first < last and heeded and any(days):
             middle = first + (last - first) // 2
             spans += [(first, middle), (middle + timedelta(days=1), last)]
+    return _counts(rows)
+
+
+def some_studies(archive: Archive, offset: int) -> dict[str, int | None]:
+    """The same for one page of them."""
+    return _counts(page(archive, "/studies", STUDY_UID, {"limit": SWEEP_ROWS, "offset": offset}))
+
+
+def _counts(rows: dict[str, Row]) -> dict[str, int | None]:
     return {uid: _count(row, IN_STUDY) for uid, row in rows.items()}
 
 

@@ -10,10 +10,12 @@ from functools import lru_cache
 
 import httpx
 
-from cbidr_sql.pacs.archive import Archive
+from cbidr_sql.pacs.archive import Archive, Refused
 
 TIMEOUT = httpx.Timeout(20, connect=5)
 DEADLINE_SECONDS = 70  # for a whole answer; with one more timeout it stays below the decoder's limit
+
+ABOUT_THE_SERVER = (401, 407, 408, 429, 502, 503, 504)
 
 Query = Mapping[str, str | int | list[str]]
 
@@ -54,12 +56,13 @@ def get(archive: Archive, path: str, accept: str, query: Query | None = None) ->
         with _client(archive).stream(
             "GET", archive.url + path, params=query, headers={"accept": accept}, timeout=TIMEOUT
         ) as response:
-            if response.status_code in (401, 403):
-                raise archive.unavailable(f"refused the credentials (HTTP {response.status_code})")
             if response.is_redirect:
                 raise archive.unavailable("redirects elsewhere; register the address that answers")
-            if response.status_code not in (200, 204, 206, 404, 410):
-                raise archive.unavailable(f"answered with HTTP {response.status_code}")
+            if (status := response.status_code) not in (200, 204, 206, 404, 410):
+                what = "refused the credentials with" if status in (401, 403) else "answered with"
+                hint = "; is its address the root for the registered api?" if status == 400 else ""
+                error = archive.unavailable(f"{what} HTTP {status}{hint}")
+                raise error if status in ABOUT_THE_SERVER else Refused(*error.args)
             yield response
     except httpx.TimeoutException:
         _await_answer(archive)

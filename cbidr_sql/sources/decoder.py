@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cbidr_sql.errors import Unavailable
 from cbidr_sql.images.errors import ImageError
-from cbidr_sql.sources import Source, open_source, roots
+from cbidr_sql.sources import Source, fetched, open_source, roots
 
 if TYPE_CHECKING:
     from cbidr_sql.images.picture import Picture
@@ -61,6 +61,7 @@ class Decoder:
 
         Raises ImageError for an image that cannot be decoded.
         """
+        source = fetched(source)  # here, so that neither a slow PACS nor its credentials reach the child
         results: list[Any] = []
         crashed_at = None
         while len(results) < len(steps):

@@ -6,8 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
-from cbidr_sql.images.errors import ImageError
-from cbidr_sql.sources import Source
+from cbidr_sql.sources import Source, fetched
 
 REQUESTS_AT_ONCE = 4
 PART_ROWS = 4
@@ -18,7 +17,7 @@ SourceOf = Callable[[int], Source | None]
 
 
 def in_parts(ids: Iterable[int], source_of: SourceOf) -> Iterator[tuple[list[int], SourceOf]]:
-    """The ids in parts, each with a `source_of` that raises PacsUnavailable for a row that could not be fetched.
+    """The ids in parts, each with a `source_of` that raises the error of a row that could not be fetched.
 
     Unless the first row refers to a PACS there is one part, and nothing is read ahead.
     """
@@ -49,11 +48,9 @@ def _result(part: dict[int, Future[Source | None]], id: int) -> Source | None:
 
 
 def _fetched(source: Source | None) -> Source | None:
-    from cbidr_sql.sources.pacs import fetch_instance
+    from cbidr_sql.pacs.instances import InstanceTooLarge
 
-    if source is None or source.archive is None:
-        return source
     try:
-        return Source(fetch_instance(str(source.image), source.archive, MAX_BYTES_AHEAD), source.frame, source.region)
-    except ImageError:
-        return source  # the decoder tries with the full limit, and words the failure
+        return source and fetched(source, MAX_BYTES_AHEAD)
+    except InstanceTooLarge:
+        return source

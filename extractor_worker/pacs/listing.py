@@ -12,38 +12,64 @@ from extractor_worker.engine import Engine
 
 RECENT = timedelta(days=1)  # DICOMweb tells of no changes, so the studies since yesterday stand in for them
 SLICE_SECONDS = 1.0  # then other links get their turn, and what was listed is described
+REST = 10  # what is asked on the off chance waits this many times as long as it took
+CHANGED, FOR_A_ROUND = 1, 2  # of `listed_studies.urgency`
 
 
 class Listed(NamedTuple):
     behind: bool  # new studies are left to list
-    finished: bool  # no study at all is
+    finished: bool  # nor are any for a round
     doubt: str | None
 
 
-def refresh(engine: Engine, id: int, archive: Archive, round: datetime | None) -> Listed:
-    """List the recent studies whose counts have changed, and all studies once for a round that began at `round`."""
-    doubt = None
-    query = (
-        "select studies_listed < %s, exists (select from listed_studies where archive = id) from archives where id = %s"
-    )
-    every_study, has_studies = engine.connection.execute(query, [round, id]).fetchall()[0]
-    counts = lists.studies(archive, None if every_study else date.today() - RECENT)
-    if every_study and has_studies and not counts:
-        raise archive.unavailable("lists no study at all, so none is taken for deleted")
-    engine.call("note_studies", id, Jsonb(counts))
-    if every_study:
-        engine.call("relist_studies", id, round)
-
-    deadline = time.monotonic() + SLICE_SECONDS
-    while time.monotonic() < deadline and (uid := engine.call("next_study", id)):
+def refresh(engine: Engine, id: int, archive: Archive) -> Listed:
+    """Note the recent studies, and list the most urgent for a slice of time."""
+    engine.call("note_studies", id, Jsonb(lists.studies(archive, date.today() - RECENT)), True)
+    doubt, deadline = None, time.monotonic() + SLICE_SECONDS
+    following = engine.call("next_study", id)
+    while following.uid:
+        started, failed = time.monotonic(), False
         try:
-            instances, complete = lists.study(archive, uid)
+            instances, complete = lists.study(archive, following.uid)
             if not complete:
                 doubt = f'PACS "{archive.name}" lists fewer instances of a study than it has'
-        except PacsUnavailable as error:
-            lists.ask_list(archive, "/studies", {"limit": 1})  # raises again, unless the fault is this study's alone
-            instances, complete, doubt = [], False, f"{error}, for one study"
-        engine.call("store_study", id, uid, Jsonb(instances), complete)
-    query = "select min(urgency) from listed_studies where archive = %s and urgency is not null"
-    urgency = engine.connection.execute(query, [id]).fetchall()[0][0]
-    return Listed(urgency == 1, urgency is None, doubt)
+        except PacsUnavailable as error:  # the next turn's first request shows whether the fault is this study's alone
+            instances, complete, failed, doubt = [], False, True, f"{error}, for one study"
+        engine.call("store_study", id, following.uid, Jsonb(instances), complete, _rest_since(started))
+        following = engine.call("next_study", id)
+        if failed or time.monotonic() > deadline:
+            break
+    return Listed(following.urgency == CHANGED, following.urgency not in (CHANGED, FOR_A_ROUND), doubt)
+
+
+def sweep(engine: Engine, id: int, archive: Archive) -> None:
+    """Note the next page of all studies, if one is due: an old study may arrive or grow too."""
+    query = "select swept from archives where id = %s and next_sweep <= now()"
+    for (offset,) in engine.connection.execute(query, [id]).fetchall():
+        started = time.monotonic()
+        try:
+            counts = lists.some_studies(archive, offset)
+            if offset and not counts:
+                offset, counts = 0, lists.some_studies(archive, 0)
+        except PacsUnavailable:  # a round tells of it
+            offset, counts = 0, {}
+        engine.call("note_sweep", id, Jsonb(counts), offset + len(counts), _rest_since(started))
+
+
+def start_round(engine: Engine, id: int, archive: Archive, round: datetime) -> bool:
+    """Have every study listed again. False if that was done since the round began."""
+    query = """
+        select exists (select from listed_instances where archive = id)
+        from archives where id = %s and studies_listed < %s
+    """
+    due = engine.connection.execute(query, [id, round]).fetchone()
+    if due:
+        counts = lists.studies(archive)
+        if due.exists and not counts:
+            raise archive.unavailable("lists no study at all, so none is taken for deleted")
+        engine.call("relist_studies", id, Jsonb(counts), round)
+    return due is not None
+
+
+def _rest_since(started: float) -> timedelta:
+    return timedelta(seconds=REST * (time.monotonic() - started))

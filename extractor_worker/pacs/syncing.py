@@ -16,7 +16,8 @@ from psycopg.types.json import Jsonb
 from cbidr_sql.errors import Unavailable, one_line
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.pacs import instances, references
-from cbidr_sql.pacs.archive import Archive, PacsUnavailable
+from cbidr_sql.pacs.archive import Archive, PacsUnavailable, Refused
+from cbidr_sql.sources.pacs import not_allowed
 from cbidr_sql.sources.rows import archive_for
 from extractor_worker.engine import Engine
 from extractor_worker.pacs import listing
@@ -69,7 +70,9 @@ def _work(engine: Engine, collection: int, link: Any) -> Turn:
         raise Unavailable(f"the table's owner lacks SELECT on cbidr_pacs.{link.pacs}")
     listed = listing.Listed(behind=False, finished=True, doubt=None)
     if link.listing == "dicomweb":
-        listed = listing.refresh(engine, link.archive, archive, link.round)
+        if link.asked is None:
+            listing.sweep(engine, link.archive, archive)
+        listed = listing.refresh(engine, link.archive, archive)
     elif link.listing == "index":
         _call_within(engine, CHECK_TIMEOUT, archive, "check_orthanc_schema", link.archive)
 
@@ -77,6 +80,9 @@ def _work(engine: Engine, collection: int, link: Any) -> Turn:
         return _call_within(engine, STEP_TIMEOUT, archive, "run_link_step", collection, Jsonb({"do": task, **details}))
 
     behind = step("take").more or listed.behind
+    # After what is new was taken, since a large PACS may never get through the list of all its studies.
+    if link.listing == "dicomweb" and link.round and listing.start_round(engine, link.archive, archive, link.round):
+        behind = True
     if behind or not (link.round and listed.finished):
         return Turn(behind, doubt=listed.doubt)
     page = step("compare")
@@ -84,7 +90,7 @@ def _work(engine: Engine, collection: int, link: Any) -> Turn:
     if gone:
         step("delete", references=gone)
     if page.compared is None:
-        engine.call("retry_cause", collection, instances.NOT_THERE)
+        engine.call("retry_causes", collection, [instances.WITHHELD, not_allowed(link.pacs)])
     return Turn(compared=page.compared is None, doubt=doubt or listed.doubt)
 
 
@@ -119,5 +125,5 @@ def _is_denied(archive: Archive, text: str) -> bool:
     try:
         reference = references.parse(text)
         return reference.pacs == archive.name and not instances.has(archive, reference.identifiers)
-    except ImageError:
-        return False  # it cannot be asked for
+    except (ImageError, Refused):
+        return False  # it cannot be asked for, or the answer is neither yes nor no

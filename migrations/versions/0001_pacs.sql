@@ -14,7 +14,9 @@ create table cbidr_engine.archives (
     listing text not null check (listing in ('index', 'view', 'dicomweb')),
     poll_every interval not null,
     reconcile_every interval not null,
-    studies_listed timestamptz not null default '-infinity'  -- when DICOMweb was last asked for all studies
+    studies_listed timestamptz not null default '-infinity',  -- when DICOMweb was last asked for all studies
+    swept bigint not null default 0,  -- how far the sweep through its studies is
+    next_sweep timestamptz not null default '-infinity'
 );
 
 -- Apart from the rest, so that a row policy can keep them to the workers.
@@ -29,11 +31,14 @@ create table cbidr_engine.archive_secrets (
 create table cbidr_engine.listed_studies (
     archive int not null references cbidr_engine.archives on delete cascade,
     study_uid text not null,
-    instances int,  -- as many as the PACS stated when they were last listed in full
-    urgency int,  -- null: up to date; 1: new, or its count has changed; 2: to be listed again
+    stated int,  -- the number of instances that the PACS last stated, if it did
+    instances int,  -- the number that it listed; null if that list was not complete
+    -- null: up to date; 1: new, or its count has changed; 2: to be listed for a round; 3: no count vouches for its list
+    urgency int,
+    next_look timestamptz not null default '-infinity',  -- not of urgency 3 before this
     primary key (archive, study_uid)
 );
-create index studies_to_list on cbidr_engine.listed_studies (archive, urgency) where urgency is not null;
+create index studies_to_list on cbidr_engine.listed_studies (archive, urgency, next_look) where urgency is not null;
 
 create sequence cbidr_engine.listing_numbers;
 

@@ -72,6 +72,7 @@ return exists (select from pg_attribute where attrelid = relation and attname = 
 
 -- A reference ends in the version, so that a file stored again under its UID is described again.
 -- The barrier keeps a reader's functions from the rows of other PACS, which share the table of listed instances.
+-- A reader's ORDER BY does not pass it either, so the view has its own for reading a page.
 create or replace function cbidr_engine.write_instances_view(a cbidr_engine.archives, query text) returns void
 language plpgsql as $$
 begin
@@ -80,8 +81,8 @@ begin
         select patient_id::text, study_uid::text, series_uid::text, sop_instance_uid::text, accession_number::text,
                study_date::date, modality::text, body_part::text, sex::text, age::float8, seq::bigint, version::text,
                %L || %s || coalesce('#' || version, '') as image
-        from (%s) instances
+        from (%s) instances %s
         $sql$, instances_view(a.name), (a.listing = 'dicomweb')::text, 'pacs://' || a.name || '/',
         case when a.api = 'orthanc' then 'orthanc_id' else $path$study_uid || '/' || series_uid || '/' || sop_instance_uid$path$ end,
-        query);
+        query, case when a.listing = 'dicomweb' then 'order by seq' end);
 end $$;

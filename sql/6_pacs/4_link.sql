@@ -27,7 +27,18 @@ create or replace function cbidr_engine.is_owned_by_caller(relation regclass) re
 language sql stable
 return coalesce((select pg_get_userbyid(relowner) = current_user from pg_class where oid = relation), false);
 
--- `wanted` are the label and the clinical columns. Where both sides have one, the joined table's is taken.
+-- The label and the clinical columns. As in attach, those of a collection stay unless others are named.
+create or replace function cbidr_engine.wanted_columns(source regclass, label text, clinical text[]) returns text[]
+language plpgsql stable set search_path from current as $$
+declare
+    old cbidr_engine.collection;
+begin
+    select known.* into old from collections stored, inspect(stored) known where stored.source = wanted_columns.source;
+    return array_append(coalesce(clinical, attribute_names(old.attributes)), coalesce(label, old.label));
+end $$;
+
+-- Where both sides have a wanted column, the joined table's is taken. That table is named with its schema, since the
+-- query is read under the caller's search_path.
 create or replace function cbidr_engine.selection_sql(pacs text, condition text, joined regclass, join_on text[], wanted text[])
 returns text
 language plpgsql stable set search_path from current as $$
@@ -58,7 +69,8 @@ begin
          where attrelid = instances and attnum > 0 and attname <> all(theirs))
         || coalesce((select string_agg(format(', joined.%I', name), '') from unnest(theirs) name), ''),
         instances,
-        'left join ' || joined::text || ' joined using (' || (select string_agg(quote_ident(name), ', ') from unnest(join_on) name) || ')',
+        'left join ' || (pg_identify_object('pg_class'::regclass, joined, 0)).identity
+        || ' joined using (' || (select string_agg(quote_ident(name), ', ') from unnest(join_on) name) || ')',
         coalesce(condition, 'true'));
 end $$;
 
@@ -111,8 +123,9 @@ create or replace function cbidr.link_pacs(
 returns regclass
 language plpgsql as $$
 declare
-    selection text := cbidr_engine.selection_sql(pacs, condition, joined, join_on, pg_catalog.array_append(clinical, label));
     name text := (select pg_catalog.string_agg(pg_catalog.quote_ident(part), '.') from pg_catalog.unnest(pg_catalog.parse_ident(collection)) part);
+    selection text := cbidr_engine.selection_sql(
+        pacs, condition, joined, join_on, cbidr_engine.wanted_columns(pg_catalog.to_regclass(name), label, clinical));
 begin
     if name is null then
         raise null_value_not_allowed using message = 'the collection is null', hint = 'Name the table to make.';

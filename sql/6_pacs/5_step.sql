@@ -19,8 +19,9 @@ return (
     from pg_attribute where attrelid = cbidr_engine.link_object('selection', c.id)::regclass and attnum > 0);
 
 -- The next page of the PACS's list after a number, whatever the condition.
+-- The planner expects few rows of a foreign table, and would fetch all later ones to sort them here.
 create or replace function cbidr_engine.page_after(pacs text, after bigint, out last bigint, out more boolean, out digest text)
-language plpgsql as $$
+language plpgsql set enable_sort = off as $$
 declare
     size int := 5000;
 begin
@@ -56,25 +57,34 @@ declare
     selection text := link_object('selection', c.id);
     strays text[];
     missing text[] := '{}';
+    rejects_all boolean;
 begin
     execute merge_sql(c, 'seq > $1 and seq <= $2', false) using after, upto;
     execute format($sql$
         select array(
             select sop_instance_uid from (
-                select sop_instance_uid, seq from only %s where seq > $1 and seq <= $2 and starts_with(image, $3)
+                select sop_instance_uid, seq from only %s where seq > $1 and seq <= $2
                 except select sop_instance_uid, seq from %s where seq > $1 and seq <= $2) stray)
         $sql$, c.source, selection)
-    into strays using after, upto, 'pacs://' || pacs || '/';
+    into strays using after, upto;
     if strays <> '{}' then
-        -- They may be listed under other numbers, as after the index was rebuilt.
+        -- They may be listed under other numbers, as after the index was rebuilt or the table was linked to another PACS.
         execute merge_sql(c, 'sop_instance_uid = any($1)', true) using strays;
         execute format($sql$
             with listed as (select sop_instance_uid from %2$s where sop_instance_uid = any($1)),
                  rejected as (table listed except select sop_instance_uid from %3$s where sop_instance_uid = any($1)),
                  deleted as (delete from only %1$s where sop_instance_uid in (table rejected))
-            select array(select image from only %1$s where sop_instance_uid = any($1) and sop_instance_uid not in (table listed))
+            select array(select image from only %1$s
+                         where sop_instance_uid = any($1) and sop_instance_uid not in (table listed) and starts_with(image, $2)),
+                   exists (table rejected) and not exists (table %3$s)
             $sql$, c.source, instances_view(pacs), selection)
-        into missing using strays;
+        into missing, rejects_all using strays, 'pacs://' || pacs || '/';
+        -- More likely a joined table that is being loaded again than the owner's wish.
+        if rejects_all and l.reconciled is not null then
+            raise object_not_in_prerequisite_state using
+                message = 'no instance meets the link''s condition any more, so no row is deleted',
+                hint = 'Check the joined table. To have the rows deleted, link the collection again.';
+        end if;
     end if;
     update links
     set compared = case when page.more then page.last end, unlisted = missing,

@@ -43,16 +43,16 @@ language sql set search_path from current as $$
                                  when $4 then '0' else greatest(a.poll_every, least(2 * $3, '1 minute')) end,
         round_spent = l.round_spent + $3,
         round_started = case when not $5 then l.round_started end,
-        reconciled = case when $5 then now() else l.reconciled end,
+        reconciled = case when $5 and l.round_started is not null then now() else l.reconciled end,  -- null: linked anew meanwhile
         next_round = least(l.next_round, case when $5 then now() + greatest(a.reconcile_every, least(50 * (l.round_spent + $3), '1 day')) end),
         asked = case when l.asked = $2 and ($6 is not null or $5 or not ($4 or l.asked_fully)) then null else l.asked end
     from archives a where a.id = l.archive and l.collection = $1
 $$;
 
--- After a round, the rows that are left are in the PACS, so those that it once said it lacked are read again.
-create or replace function cbidr_engine.retry_cause(collection int, cause text) returns void
+-- After a round, the rows that are left are in the PACS, so those that could not be had from it are read again.
+create or replace function cbidr_engine.retry_causes(collection int, causes text[]) returns void
 language plpgsql set search_path from current as $$
 begin
-    execute format('insert into %s select distinct id, ''image'' from %s where cause = $1', store('log', collection), store('skips', collection))
-    using cause;
+    execute format('insert into %s select distinct id, ''image'' from %s where cause = any($1)', store('log', collection), store('skips', collection))
+    using causes;
 end $$;

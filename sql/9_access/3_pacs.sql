@@ -31,6 +31,6 @@ grant insert (collection, archive), delete, update (asked, asked_fully, next_rou
     on cbidr_engine.links to cbidr_admin;
 
 grant update on cbidr_engine.links to cbidr_worker;
-grant update (studies_listed) on cbidr_engine.archives to cbidr_worker;
+grant update (studies_listed, swept, next_sweep) on cbidr_engine.archives to cbidr_worker;
 grant insert, update, delete on cbidr_engine.listed_studies, cbidr_engine.listed_instances to cbidr_worker;
 grant usage on sequence cbidr_engine.listing_numbers to cbidr_worker;

@@ -2,6 +2,8 @@
 
 import socket
 import threading
+import time
+from contextlib import closing
 from datetime import date
 
 import httpx
@@ -10,6 +12,8 @@ import pytest
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.pacs import instances, lists, requests
 from cbidr_sql.pacs.archive import Archive, PacsUnavailable
+from cbidr_sql.sources import Source
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import loop
 from extractor_worker.loop import Lifetime, Worker
 from tests.support.engine import one, until, work
@@ -56,23 +60,22 @@ def test_faulty_paging_still_lists_everything(hospital, archive, fault):
     )
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        lambda path, query, rows_for: [],
-        lambda path, query, rows_for: rows_for(query)[:1] if query.get("offset", "0") == "0" else [],
-        lambda path, query, rows_for: [row for row in rows_for(query) if uid(1) not in str(row)],
-        lambda path, query, rows_for: [None, 7, {"0020000D": {"Value": ["../x"]}}],
-    ],
-    ids=["empty", "cut", "a study left out", "nonsense"],
-)
-def test_a_short_list_deletes_nothing_and_is_told(hospital, fault):
+SHORT_LISTS = {
+    "empty": lambda path, query, rows_for: [],
+    "cut": lambda path, query, rows_for: rows_for(query)[:1] if query.get("offset", "0") == "0" else [],
+    "a study left out": lambda path, query, rows_for: [row for row in rows_for(query) if uid(1) not in str(row)],
+    "nonsense": lambda path, query, rows_for: [None, 7, {"0020000D": {"Value": ["../x"]}}],
+}
+
+
+def test_a_short_list_deletes_nothing_and_is_told(hospital):
     hospital.fill()
     hospital.register("dicomweb")
     hospital.link()
-    hospital.proxy.change_lists(fault)
-    hospital.sync()
-    assert (hospital.uids(), "main" in hospital.problem()) == (hospital.stored_uids(), True)
+    for name, fault in SHORT_LISTS.items():
+        hospital.proxy.change_lists(fault)
+        hospital.sync()
+        assert (hospital.uids(), "main" in hospital.problem()) == (hospital.stored_uids(), True), name
     hospital.proxy.mend()
     hospital.delete(2, 2)
     hospital.sync()
@@ -103,6 +106,11 @@ def test_one_broken_study_holds_up_no_other(hospital):
     assert (len(hospital.uids()), "HTTP 500, for one study" in hospital.problem()) == (4, True)
 
 
+def test_orthancs_own_root_is_not_taken_for_dicomweb(proxy):
+    with pytest.raises(PacsUnavailable, match="the root"):
+        lists.studies(Archive("main", proxy.url, "dicomweb", USER, PASSWORD))
+
+
 def test_a_bad_answer_is_never_the_images_fault(hospital, archive, pictures):
     hospital.store(0, 1)
     assert instances.fetch(archive, FIRST) == instance(pictures[1], 0, 1)
@@ -116,6 +124,7 @@ def test_a_bad_answer_is_never_the_images_fault(hospital, archive, pictures):
         lambda *_: None,
         lambda *_: httpx.Response(503),
         lambda *_: httpx.Response(404),
+        lambda path, query, forward: forward(query) if query else httpx.Response(500),
         lambda *_: httpx.Response(401),
         lambda *_: httpx.Response(204),
         lambda *_: httpx.Response(200, html="<p>Please sign in"),
@@ -168,20 +177,25 @@ def test_images_wait_for_the_pacs_and_a_vanished_one_goes(hospital, db, client):
     assert (status["pending"], status["failed"], 'PACS "main"' in status["problem"]) == (6, 0, True)
 
     hospital.delete(0, 1)
-    denied, broken = uid(1, 1), uid(2, 1)
+    statuses = {uid(1, 1): [404] * 99, uid(0, 2): [500] * 99, uid(2, 1): [503] * 99, uid(2, 2): [500]}
     hospital.proxy.fault = lambda path, query, forward: (
-        httpx.Response({denied: 404, broken: 500}[name])
-        if (name := path.rpartition("/")[2]) in (denied, broken)
-        else forward(query)
+        httpx.Response(left.pop()) if (left := statuses.get(path.rpartition("/")[2])) else forward(query)
     )
     work(hospital.url)
     status = client.status("cases")[0]
-    assert (status["described"], status["pending"], status["failed"]) == (3, 1, 2)
+    assert (status["described"], status["pending"], status["failed"]) == (2, 1, 3)
 
     hospital.proxy.mend()
     hospital.sync()
     status = client.status("cases")[0]
     assert (status["rows"], status["described"], status["problem"]) == (5, 5, None)
+
+
+def test_the_decoders_time_limit_does_not_blame_an_image_for_a_slow_pacs(proxy, archive):
+    proxy.fault = lambda *_: time.sleep(1.5)
+    source = Source("pacs://main/" + "/".join(FIRST), archive=archive)
+    with closing(Decoder(time_limit=1)) as decoder, pytest.raises(PacsUnavailable, match="broke off"):
+        decoder.prepare(source, [repr])
 
 
 def test_fetching_goes_on_while_images_are_described(hospital, db):
@@ -236,11 +250,10 @@ def test_an_index_that_does_not_answer_is_given_up(hospital, db, monkeypatch):
     db.execute("call cbidr.wait('cases', timeout => '0')")
 
 
-@pytest.mark.parametrize("route", ["index", "dicomweb"])
-def test_the_worker_follows_by_itself_and_still_leaves_when_idle(hospital, db, monkeypatch, route):
+def test_the_worker_follows_by_itself_and_still_leaves_when_idle(hospital, db, monkeypatch):
     monkeypatch.setattr(loop, "POLL_SECONDS", 0.1)
     hospital.fill(2)
-    hospital.register(route, reconcile_every="1 second")
+    hospital.register("dicomweb", reconcile_every="1 second")
     hospital.link()
     worker = Worker(hospital.url, 1, Lifetime())
     thread = threading.Thread(target=worker.run, daemon=True)

@@ -43,7 +43,7 @@ def test_real_files_are_described_as_if_they_were_in_the_table(hospital, db, cli
     assert age == (58 if route == "dicomweb" else None)  # it states an age and no birth date
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", ["index", "dicomweb"])
 def test_the_view_is_tidy(hospital, db, route):
     hospital.store(
         1, 1, PatientID="Müller_x%1", SpecificCharacterSet="ISO_IR 192", PatientSex="F", PatientBirthDate="19700305",
@@ -170,8 +170,15 @@ def test_labels_and_clinical_data_come_from_another_linked_table(hospital, db, c
         ris.execute("update reports set finding = 'cyst', study_uid = %s where age = 61", [uid(2)])
         hospital.sync()
         assert db.execute(cases).fetchall() == [(uid(1), "none", 35), (uid(2), "cyst", 61)]
-        hospital.link(condition="finding = 'cyst'", **link)
-        assert db.execute("select finding, remark from cases").fetchall() == [("cyst", "mine")] * 2
+
+        db.execute("create schema mine; create table mine.reports (); set search_path = mine, public")
+        hospital.link(condition="finding = 'cyst'", joined="public.reports", join_on=["study_uid"])
+        kept = "select finding, age, remark from cases"
+        assert db.execute(kept).fetchall() == [("cyst", 61, "mine")] * 2
+
+        ris.execute("truncate reports")  # as while it is loaded again
+        hospital.sync()
+        assert (db.execute(kept).fetchall(), "no instance" in hospital.problem()) == ([("cyst", 61, "mine")] * 2, True)
 
 
 @pytest.fixture
@@ -210,6 +217,31 @@ def test_many_pages_and_a_rebuilt_index(hospital, db):
     db.execute("insert into images values (10_502, 5000, 77)")
     hospital.sync(quick=True)
     assert uid(5000, 77) in hospital.uids()
+
+
+@pytest.mark.usefixtures("own_view")
+def test_rows_move_to_another_pacs_and_those_that_it_lacks_stay(hospital, db):
+    db.execute("insert into images values (1000, 0, 1), (1001, 0, 2)")
+    hospital.link()
+    hospital.store(0, 1)
+    hospital.register("dicomweb", name="newer")
+    hospital.link(pacs="newer")
+    places = "select array_agg(split_part(image, '/', 3) order by id) from cases"
+    assert (one(db, places), hospital.problem()) == (["newer", "main"], None)
+
+
+@pytest.mark.parametrize("route", ["index", "dicomweb"])
+def test_a_page_is_read_without_sorting_all_later_ones(hospital, db, route):
+    hospital.register(route)
+    plans = []
+    db.add_notice_handler(lambda notice: plans.append(notice.message_primary))
+    db.execute("""
+        load 'auto_explain';
+        set auto_explain.log_min_duration = 0; set auto_explain.log_nested_statements = on;
+        set auto_explain.log_level = notice; set search_path = cbidr_engine""")
+    db.execute("select page_after('main', 0)")
+    (plan,) = [plan for plan in plans if "array_agg" in plan]
+    assert "Sort" not in plan
 
 
 def test_an_unknown_schema_is_refused_and_dicomweb_takes_over(hospital, db, new_database):

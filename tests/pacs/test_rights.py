@@ -50,7 +50,13 @@ def test_plain_roles_link_and_work(allowed, db, route):
     allowed.register(route)
     db.execute("set role linker")
     allowed.url = make_conninfo(allowed.url, user="fetcher")
-    allowed.link(descriptors=["mobilenetv2"] if route == "index" else [])
+    allowed.link()
+    if route == "index":  # rows that fail while the grant is gone are read again
+        allowed.call("add_descriptor", collection="cases", name="mobilenetv2")
+        db.execute("reset role; revoke select on cbidr_pacs.main from linker")
+        work(allowed.url)
+        assert one(db, "select failed from cbidr.status") == 4
+        db.execute("grant select on cbidr_pacs.main to linker; set role linker")
     allowed.delete(0, 1)
     allowed.sync()
     assert (allowed.uids(), allowed.problem()) == (allowed.stored_uids(), None)
