@@ -21,7 +21,7 @@ NO_DESCRIPTORS = ("clinical", "concepts")
 
 
 def in_force(material: Material) -> dict[str, Any] | None:
-    """The untuned criteria and their method, if there are any of images."""
+    """The untuned criteria and their method, if there are several of images."""
     query = """
         select criteria_in_force(jsonb_populate_record(c, jsonb_build_object('settings', c.untuned)))
         from collection_for_worker(%s) c"""
@@ -29,7 +29,7 @@ def in_force(material: Material) -> dict[str, Any] | None:
     # A fold has no concepts for its queries.
     criteria = [criterion for criterion in criteria if criterion["descriptor"] != "concepts"]
     setting = {"criteria": criteria, "method": material.facts["untuned"].get("method", "topsis")}
-    return setting if descriptors_of(setting) else None
+    return setting if sum(criterion["descriptor"] != "clinical" for criterion in criteria) > 1 else None
 
 
 def descriptors_of(setting: Mapping[str, Any]) -> list[str]:
