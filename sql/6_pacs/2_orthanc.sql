@@ -18,10 +18,16 @@ return coalesce('options (' || (select string_agg(format('%I %L', key, value), '
 
 create or replace function cbidr_engine.drop_index_link(a cbidr_engine.archives) returns void
 language plpgsql set client_min_messages = warning as $$
+declare
+    server text := 'cbidr_pacs_' || a.name;
+    mapped text;
 begin
-    execute format('drop view if exists %s; drop foreign table if exists %s; drop server if exists %I cascade',
-                   index_table(a.id, 'revision'), (select string_agg(index_table(a.id, name), ', ') from index_tables()),
-                   'cbidr_pacs_' || a.name);
+    execute format('drop view if exists %s; drop foreign table if exists %s',
+                   index_table(a.id, 'revision'), (select string_agg(index_table(a.id, name), ', ') from index_tables()));
+    for mapped in select usename from pg_user_mappings where srvname = server loop
+        execute format('drop user mapping for %I server %I', mapped, server);
+    end loop;
+    execute format('drop server if exists %I', server);  -- no CASCADE: a user may have put foreign tables of their own on it
 end $$;
 
 -- `index` holds libpq's connection parameters, and "schema".

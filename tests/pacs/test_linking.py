@@ -79,6 +79,15 @@ def test_age_and_sex_are_those_that_import_reads(db, pictures):
         assert db.execute(query, list(tags.values())).fetchone() == (header.age, header.sex), tags
 
 
+def test_registering_again_takes_no_table_of_the_users_with_it(hospital, db):
+    hospital.register()
+    hospital.register()
+    db.execute("create foreign table changes (seq bigint) server cbidr_pacs_main")
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist):
+        hospital.register()
+    assert one(db, "select to_regclass('changes')") == "changes"
+
+
 def test_the_index_does_the_joins_and_cannot_be_written(hospital, db):
     hospital.register()
     for condition in ("seq > 5", "patient_id = 'x' and modality = 'CT'"):
