@@ -30,17 +30,18 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--certificate", type=_FILE, help="A PEM file, to serve HTTPS.")
 @click.option("--key", type=_FILE, help="The certificate's private key, unless that file holds it.")
 @click.option("--max-upload", type=click.IntRange(1, MAX_BYTES // MEGABYTE), default=200, help="In megabytes.")
+@click.option("--files-for", metavar="ROLE", multiple=True, help="With sign-in: allow this role the linked files.")
 @database_option
 def command(
     port: int, host: str, url: str | None, certificate: Path | None, key: Path | None, max_upload: int,
-    database: str | None,
+    files_for: tuple[str, ...], database: str | None,
 ) -> None:  # fmt: skip
     """Serve the viewer, a page for searching, comparing and recording readings."""
     if key and not certificate:
         raise click.UsageError("--key needs --certificate")
     tls = certificate is not None
     login = site_for(host, port, url, tls=tls).login  # an unsafe set-up is refused before anything listens
-    sessions = _logins(database) if login else _one_token(database)
+    sessions = _logins(database, files_for) if login else _one_token(database)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -67,7 +68,7 @@ def _one_token(database: str | None) -> TokenSessions:
         return TokenSessions(client.url, client.connection.info.user)
 
 
-def _logins(database: str | None) -> LoginSessions:
+def _logins(database: str | None, file_roles: tuple[str, ...]) -> LoginSessions:
     url = named_url(database)
     if url is None or url == EmbeddedServer(home()).url:
         raise CbidrError(
@@ -76,4 +77,4 @@ def _logins(database: str | None) -> LoginSessions:
         )
     if not conninfo_to_dict(url).get("dbname"):  # libpq would take each role's name for it
         raise CbidrError("people sign in here, so the database's URL must name the database")
-    return LoginSessions(url)
+    return LoginSessions(url, file_roles)

@@ -4,8 +4,9 @@ import hashlib
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
@@ -16,13 +17,17 @@ from cbidr_sql.client import Client
 from cbidr_sql.database import schema
 from cbidr_sql.errors import CbidrError
 
-CONNECTIONS = 4
+CONNECTIONS, RANKING_CONNECTIONS, MAX_WAITING = 4, 2, 8
 IDLE_SECONDS = 3600
 LIFE_SECONDS = 12 * 3600
 MAX_SESSIONS_A_ROLE = 10
 MAX_FAILURES, FAILURE_SECONDS = 10, 300
 # Under trust, peer, ident, certificates or Kerberos, PostgreSQL would admit anybody on the viewer's word.
 PASSWORD_METHODS = "scram-sha-256,md5,password"
+_REFUSAL = (  # one for all causes, so that it confirms no superuser's password
+    "PostgreSQL did not accept this role and password, admits the role without one, or is out of reach; "
+    "nor may a superuser sign in"
+)
 
 
 class NotSignedIn(CbidrError):
@@ -33,25 +38,50 @@ class TooManyAttempts(CbidrError):
     pass
 
 
-class Session:
-    """`operator_url` is of the role that started the viewer, if that is another. It only looks up PACS credentials."""
+@dataclass(frozen=True)
+class Operator:
+    """What the person who started the viewer lends to those who sign in.
 
-    def __init__(self, url: str, role: str, *, starts_workers: bool, operator_url: str | None = None) -> None:
+    `url` serves to look up PACS credentials. `file_roles` are allowed the linked files.
+    """
+
+    url: str | None
+    file_roles: list[str]
+
+
+class Session:
+    """Ranking has connections of its own, which stay warm and never wait for a scan or a picture."""
+
+    def __init__(self, url: str, role: str, operator: Operator | None = None) -> None:
         self.role = role
-        self.operator_url = operator_url
+        self.operator = operator
         self.began = self.used = time.monotonic()
-        self._worker_url = url if starts_workers else None
-        self.pool = ConnectionPool(
-            url, kwargs={"autocommit": True, "fallback_application_name": "cbidr viewer"}, open=True,
-            min_size=1, max_size=CONNECTIONS, num_workers=1, check=ConnectionPool.check_connection,
-            max_waiting=2 * CONNECTIONS,  # each holds one of the threads that all sessions share
-            max_lifetime=900,  # so that a changed password or a dropped role ends the session's access
-        )  # fmt: skip
+        self._worker_url = None if operator else url
+        self.ranking_pool = _pool(url, RANKING_CONNECTIONS)
+        self.pool = _pool(url, CONNECTIONS, _keep_to_one_core)
 
     @contextmanager
-    def client(self) -> Iterator[Client]:
-        with self.pool.connection() as connection:
+    def client(self, *, ranking: bool = False) -> Iterator[Client]:
+        with (self.ranking_pool if ranking else self.pool).connection() as connection:
             yield Client(connection, self._worker_url)
+
+    def close(self) -> None:
+        self.ranking_pool.close()
+        self.pool.close()
+
+
+def _pool(url: str, size: int, configure: Callable[[psycopg.Connection[Any]], None] | None = None) -> ConnectionPool:
+    return ConnectionPool(
+        url, kwargs={"autocommit": True, "fallback_application_name": "cbidr viewer"}, open=True,
+        min_size=0, max_size=size, num_workers=1, configure=configure, check=ConnectionPool.check_connection,
+        max_waiting=MAX_WAITING,  # each holds one of the threads that all sessions share
+        max_lifetime=900,  # so that a changed password or a dropped role ends the session's access
+    )  # fmt: skip
+
+
+def _keep_to_one_core(connection: psycopg.Connection[Any]) -> None:
+    """A parallel scan would take every core from the slider."""
+    connection.execute("set max_parallel_workers_per_gather = 0")
 
 
 class TokenSessions:
@@ -59,7 +89,7 @@ class TokenSessions:
 
     def __init__(self, url: str, role: str) -> None:
         self.token = secrets.token_urlsafe(32)
-        self._session = Session(url, role, starts_workers=True)
+        self._session = Session(url, role)
 
     def find(self, token: str) -> Session:
         if not secrets.compare_digest(token.encode(), self.token.encode()):
@@ -67,15 +97,15 @@ class TokenSessions:
         return self._session
 
     def close(self) -> None:
-        self._session.pool.close()
+        self._session.close()
 
 
 class LoginSessions:
     """A session for each sign-in. Its password stays in this process's memory, to open further connections."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, file_roles: Sequence[str] = ()) -> None:
         self._url = url
-        self._operator_url = url if conninfo_to_dict(url).get("user") else None
+        self._operator = Operator(url if conninfo_to_dict(url).get("user") else None, list(file_roles))
         self._sessions: dict[bytes, Session] = {}
         self._failures: list[tuple[float, str]] = []
         self._lock = threading.Lock()
@@ -87,7 +117,7 @@ class LoginSessions:
         token = secrets.token_urlsafe(32)
         with self._lock:
             self._failures = [failure for failure in self._failures if failure != attempt]
-            self._sessions[_key(token)] = Session(url, role, starts_workers=False, operator_url=self._operator_url)
+            self._sessions[_key(token)] = Session(url, role, self._operator)
             surplus = [key for key, session in self._sessions.items() if session.role == role][:-MAX_SESSIONS_A_ROLE]
         self._end(surplus)
         return token
@@ -113,7 +143,7 @@ class LoginSessions:
         with self._lock:
             ended = [self._sessions.pop(key) for key in keys if key in self._sessions]
         for session in ended:
-            session.pool.close()
+            session.close()
 
     def _count_attempt(self, address: str) -> tuple[float, str]:
         now = time.monotonic()
@@ -133,12 +163,10 @@ class LoginSessions:
         try:
             connection = psycopg.connect(url, autocommit=True)
         except psycopg.OperationalError:
-            raise NotSignedIn(
-                "PostgreSQL did not accept this role and password, admits the role without one, or is out of reach"
-            ) from None
+            raise NotSignedIn(_REFUSAL) from None
         with connection:
             if connection.info.parameter_status("is_superuser") == "on":
-                raise NotSignedIn("superusers may not sign in; use a role that is in cbidr_reader")
+                raise NotSignedIn(_REFUSAL)
             schema.require_installed(connection)
         return url
 

@@ -22,7 +22,7 @@ create table cbidr_engine.readings (
     id bigint,
     sha256 bytea,
     diagnosis text,
-    findings jsonb not null,  -- {"BI-RADS": "4a", ...}
+    findings jsonb not null check (jsonb_typeof(findings) = 'object'),  -- {"BI-RADS": "4a", ...}
     author name not null default current_user,
     signature text,
     made timestamptz not null default now(),

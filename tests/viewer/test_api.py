@@ -5,6 +5,7 @@ import csv
 import io
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -15,8 +16,10 @@ import pytest
 from cbidr_sql.images.decoding import decode
 from cbidr_sql.viewer import rendering
 from cbidr_sql.viewer.decoders import PROCESSES
+from cbidr_sql.viewer.sessions import CONNECTIONS
+from cbidr_sql.viewer.stripping import stripped
 from tests.images.samples import dicom
-from tests.support.engine import build_index, drain, one
+from tests.support.engine import build_index, drain, one, until
 from tests.support.pictures import png
 from tests.support.world import World
 from tests.viewer.serving import BIG_KEY, ODD_NAME, ct_slice
@@ -35,7 +38,9 @@ def ids(answer):
 def upload(api, collection, data):
     about = {"collection": collection}
     number = api.post("uploads", params=about, content=data).raise_for_status().json()
-    return number, api.get(f"uploads/{number}", params=about), api.get(f"uploads/{number}/described", params=about)
+    while (described := api.get(f"uploads/{number}/described", params=about)).json().get("done") is False:
+        pass
+    return number, api.get(f"uploads/{number}", params=about), described
 
 
 def values_of(values):
@@ -150,7 +155,9 @@ def test_linked_files_are_read_only_under_the_allowed_folders(api, db, client, f
         assert (third["frames"], set(values_of(third["values"]))) == (3, {300})
         part = api.post("uploads/part", params=inside, json={"region": "0,0,4,4", "frame": 1}).json()
         stored = db.execute("select image, frame, region from cbidr_engine.uploads where id = %s", [part]).fetchone()
-        assert stored == (volume, 1, "0,0,4,4")
+        assert (decode(stored[0], 3).values.max(), *stored[1:]) == (300, 1, "0,0,4,4")
+        (folder / "volume.dcm").write_text("a table of names")
+        assert "is not a DICOM" in api.post("uploads/part", params=inside, json={}).json()["message"]
         assert "outside the folders" in api.get("picture", params=outside).json()["message"]
         assert "outside the folders" in api.post("uploads/part", params=outside, json={}).json()["message"]
         assert api.get("case", params=inside).json()["values"] == {"id": 1}
@@ -195,6 +202,44 @@ def test_stuck_or_dead_decoders_stop_no_search(api, viewer):
             for decoder in decoders:
                 decoder.kill()
         assert stuck.result() == 200
+
+
+def test_a_search_waits_for_no_other_request(api, db, stocked_url):
+    waiting = "select count(*) from pg_locks where relation = 'cbidr_engine.readings'::regclass and not granted"
+    with ThreadPoolExecutor(CONNECTIONS) as threads, psycopg.connect(stocked_url) as locker:
+        locker.execute("lock cbidr_engine.readings")
+        slow = [threads.submit(api.get, "notes", params=CASES | {"id": 1}) for _ in range(CONNECTIONS)]
+        until(lambda: one(db, waiting) == CONNECTIONS)
+        assert len(ids(search(api, like_id=4))) == 10
+    assert {request.result().status_code for request in slow} == {200}
+
+
+def test_the_wait_for_a_postponed_upload_ends_and_says_why(api, db):
+    with db.transaction():
+        number = one(db, "select cbidr_engine.submit_upload('cases', %b, null, null, null)", png(1))
+        db.execute("update cbidr_engine.jobs set not_before = 'infinity', message = 'no disk' where id = %s", [number])
+    answer = api.get(f"uploads/{number}/described", params=CASES).json()
+    db.execute("select cbidr.cancel('cases', %s)", [number])
+    assert answer == {"done": False, "problem": "no disk", "lesion": None}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["CT_small", "MR_small_implicit", "MR_small_bigendian", "MR_small_RLE", "image_dfl", "rtdose", "examples_palette"],
+)
+def test_a_stripped_file_names_nobody_and_decodes_alike(name):
+    file = Path(pydicom.__file__).parent / "data" / "test_files" / f"{name}.dcm"
+    bare = stripped(file.read_bytes())
+    before, after = decode(file.read_bytes()), decode(bare)
+    assert np.array_equal(before.display, after.display)
+    assert np.array_equal(before.values, after.values)
+    assert (before.units, before.spacing, before.frames) == (after.units, after.spacing, after.frames)
+    left = list(pydicom.dcmread(io.BytesIO(bare)).iterall())
+    assert [
+        e
+        for e in left
+        if e.is_private or e.tag.group == 0x10 or e.VR in ("PN", "DA") or ("Instance" in e.keyword and e.VR == "UI")
+    ] == []
 
 
 def test_openapi_describes_the_api(api, viewer, db):

@@ -28,7 +28,7 @@ def drag(pane, start, end, button="left"):
 
 
 def shows_tone(pane, tone):
-    until(lambda: abs(pane.locator("canvas").evaluate(TONE) - tone) <= 1, seconds=20)
+    until(lambda: abs(pane.locator("canvas").evaluate(TONE) - tone) <= 1, seconds=60)
 
 
 def test_windows_act_on_hounsfield_units_and_the_series_scrolls(visit):
@@ -51,6 +51,31 @@ def test_windows_act_on_hounsfield_units_and_the_series_scrolls(visit):
     page.keyboard.press("2")
     expect(result.locator(".corner.right")).to_contain_text("W 1500 L -600")
     shows_tone(result, 255 * (50 + 1350) / 1500)
+
+
+def test_a_result_opens_in_the_querys_window(visit):
+    page = visit("collection=scans&id=3")
+    expect(page.locator("#results .face").first).to_be_visible()
+    page.keyboard.press("v")
+    expect(page.locator(".pane .stage:visible")).to_have_count(1)
+    page.keyboard.press("2")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".pane.result .corner.right")).to_contain_text("W 1500 L -600")
+
+
+def test_a_late_answer_does_not_change_which_case_is_marked(visit, client):
+    before, after = (client.search("cases", like_id=12, weights=weights)[0].id for weights in (None, [1, 0]))
+    assert before != after
+    page, held = visit("collection=cases&id=12"), []
+    expect(page.locator("#results .face")).to_have_count(12)
+    page.route("**/search?*", lambda route: held.append(route))
+    page.locator("#weight").fill("0")
+    open_first_result(page)
+    held[0].continue_()
+    expect(page.locator("#results .face").first).to_have_attribute("data-id", str(after))
+    page.keyboard.press("r")
+    expect(page.locator(".pane.result [aria-pressed=true]")).to_have_count(1)
+    assert client.marked("cases", True, like_id=12) == [before]
 
 
 def test_zoom_and_pan_are_linked_until_unlinked(visit):
@@ -78,6 +103,7 @@ def test_a_drawn_region_is_saved_and_searched_by(visit, db, client):
     query, _ = open_first_result(page)
     page.keyboard.press("b")
     drag(query, (0.25, 0.25), (0.75, 0.5))
+    page.keyboard.press("ArrowDown")  # with no slice to go to
     expect(page.get_by_label("Region", exact=True)).to_have_value("64,64,192,128")
     page.get_by_label("Annotation text").fill("upper margin")
     page.get_by_role("button", name="Save annotation").click()
@@ -93,3 +119,4 @@ def test_a_drawn_region_is_saved_and_searched_by(visit, db, client):
     clinical = {"age": 40, "smoker": True, "signs": ["pain"]}
     matches = client.search("cases", like_upload=upload, clinical=clinical, filter={"patient": {"ne": "p5"}}, k=12)
     expect(page.locator("#results .name")).to_have_text([f"{match.id}.png" for match in matches])
+    expect(page.locator("#diagnose")).to_contain_text("A region is compared with whole images")

@@ -1,7 +1,7 @@
 """Searching in real Chromium. What the page shows is held against SQL."""
 
 import base64
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from playwright.sync_api import expect
 
@@ -61,6 +61,27 @@ def test_from_the_printed_link_to_a_search_by_keyboard(tab, viewer, client):
     with tab.expect_download() as download:
         tab.keyboard.press("e")
     assert download.value.path().read_text().splitlines()[1].startswith(f"1,{by_image[0].id},")
+
+
+def test_the_slider_neither_waits_for_a_scan_nor_repeats_one(tab, visit, client):
+    asked, held = [], []
+    tab.on("request", lambda request: request.method == "POST" and asked.append(request))
+    tab.route("**/ask/diagnose?*", lambda route: held.append(route))
+    page = visit("collection=cases&id=14")
+    expect(page.locator("#plot circle").first).to_be_attached()
+    page.get_by_label("Diverse").check()
+    picked = [row.id for row in client.diverse("cases", like_id=14, k=12)]
+    shows(page, client.search("cases", like_id=14, among=picked, k=12))
+    for weight in (0, 90):
+        page.locator("#weight").fill(str(weight))
+        matches = client.search("cases", like_id=14, among=picked, k=12, weights=[100 - weight, weight])
+        expect(page.locator("#results .score")).to_have_text([f"{match.score:.3f}" for match in matches])
+        expect(page.locator("#plot")).to_have_attribute("aria-busy", "false")
+    paths = [urlsplit(request.url).path for request in asked]
+    assert (paths.count("/api/ask/diagnose"), paths.count("/api/ask/ideal")) == (1, 1)
+    assert [r.post_data_json["mode"] for r in asked if "/search?" in r.url].count("diverse") == 1
+    held[0].continue_()
+    expect(page.locator("#diagnose .bar")).to_have_count(3)
 
 
 def test_the_forms_become_arguments(visit, client):
@@ -137,8 +158,9 @@ def test_a_new_image_is_tagged_and_a_tag_becomes_a_filter(visit, db, client):
     page.get_by_label(f"Filter by {name}").click()
     shows(page, client.search("cases", like_upload=upload, k=12, filter={"tags": {"contains": [concept]}}))
     page.get_by_role("button", name="SQL").click()
-    asked = page.locator("#sql pre").text_content()
-    assert (asked.count("filter =>"), "cbidr.diagnose" in asked) == (1, True)  # it sways no suggestion
+    statements = page.locator("#sql pre").text_content().split("\n\n")
+    filtered = {text.removeprefix("select * from cbidr.").partition("(")[0]: "filter =>" in text for text in statements}
+    assert (filtered["search"], filtered["diagnose"], filtered["concepts"]) == (True, False, False)
 
 
 def test_a_mammograms_lesion_is_outlined(visit, db, client, shared_data):

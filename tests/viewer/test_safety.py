@@ -1,11 +1,13 @@
 """The token, the checks on host and origin, the caps, and signing in as a database role."""
 
+import io
 import shutil
 import ssl
 import subprocess
 import time
 
 import psycopg
+import pydicom
 import pytest
 from playwright.sync_api import expect
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -95,6 +97,8 @@ def operator_url(server, stocked_url):
             grant select (id, file, image, patient, finding, age, signs, tags) on cases to v_doctor;
             grant select on cases, scans to v_chief, v_visitor;
             create role v_operator login in role cbidr_worker;
+            create role v_owner in role cbidr_admin;
+            create role v_archivist;
             alter table cases enable row level security;
             create policy wards on cases using (current_user <> 'v_doctor' or id % 2 = 0);
             select pg_reload_conf()""")
@@ -110,7 +114,7 @@ def operator_url(server, stocked_url):
 @pytest.fixture(scope="module")
 def clinic(operator_url, tmp_path_factory):
     port = free_port()
-    options = f"--port={port}", f"--url=http://127.0.0.1:{port}"
+    options = f"--port={port}", f"--url=http://127.0.0.1:{port}", "--files-for=v_archivist"
     with serving(operator_url, tmp_path_factory.mktemp("clinic"), *options) as viewer:
         yield viewer
     assert viewer.log.read_text() == ""
@@ -158,24 +162,52 @@ def test_a_role_sees_only_what_it_may(clinic):
         assert (doctor.get("collections").status_code, chief.get("collections").status_code) == (401, 200)
 
 
+def check_who_may_follow(clinic, db, client, reference, allow, disallow):
+    """The chief reads v_owner's table. `allow` and `disallow` are statements about the role in their braces."""
+    db.execute("create table referring (id int primary key, image text); grant select on referring to v_chief")
+    db.execute("insert into referring values (1, %s)", [reference])
+    db.execute("alter table referring owner to v_owner")
+    client.attach("referring", descriptors=["histogram"])
+    case = {"collection": "referring", "id": 1}
+    try:
+        with clinic.api(sign_in(clinic, "v_chief").json()) as chief:
+
+            def is_refused_for(role):
+                answers = chief.get("picture", params=case), chief.post("uploads/part", params=case, json={})
+                return all(a.status_code == 403 and f"role {role} " in a.json()["message"] for a in answers)
+
+            assert is_refused_for("v_owner")
+            db.execute(allow.format("v_owner"))
+            assert chief.get("picture", params=case).json().get("units") == "HU"
+            part = chief.post("uploads/part", params=case, json={"region": "0,0,9,9"}).json()
+            kept = pydicom.dcmread(io.BytesIO(one(db, "select image from cbidr_engine.uploads where id = %s", part)))
+            assert (kept.pixel_array[0, 40], "PatientID" in kept) == (1034, False)
+
+            db.execute("grant update (image) on referring to v_chief")
+            assert is_refused_for("v_chief")
+            db.execute(allow.format("v_chief"))
+            assert chief.get("picture", params=case).status_code == 200
+            db.execute(disallow.format("v_owner"))
+            assert is_refused_for("v_owner")
+    finally:
+        db.execute("select cbidr.detach('referring'); drop table referring")
+
+
 @pytest.mark.skipif(not orthanc.INSTALLED, reason="Orthanc is not installed")
-def test_a_reader_sees_a_pacs_picture_without_its_password(clinic, server, db, client, tmp_path):
+def test_who_sees_a_picture_from_a_pacs(clinic, server, db, client, tmp_path):
     file = ct_slice(1, StudyInstanceUID="1.2", SeriesInstanceUID="1.2.1", PatientID="p")
     with orthanc.running(tmp_path, server.url, "viewer_orthanc") as pacs:
-        reference = f"pacs://main/{pacs.store(file)}"
         db.execute("select cbidr.register_pacs('main', %s, 'orthanc', %s, %s, index => %s)",
                    [pacs.url, orthanc.USER, orthanc.PASSWORD, Jsonb(conninfo_to_dict(pacs.index_url))])  # fmt: skip
-        db.execute("create table archived (id int primary key, image text); grant select on archived to v_chief")
-        db.execute("insert into archived values (1, %s)", [reference])
-        client.attach("archived", descriptors=["histogram"])
-        case = {"collection": "archived", "id": 1}
-        try:
-            with clinic.api(sign_in(clinic, "v_chief").json()) as chief:
-                assert chief.get("picture", params=case).json().get("units") == "HU"
-                part = chief.post("uploads/part", params=case, json={"region": "0,0,9,9"}).json()
-            assert one(db, "select image from cbidr_engine.uploads where id = %s", part) == file
-        finally:
-            db.execute("select cbidr.detach('archived'), cbidr.drop_pacs('main')")
+        rights = "grant select on cbidr_pacs.main to {}", "revoke select on cbidr_pacs.main from {}"
+        check_who_may_follow(clinic, db, client, f"pacs://main/{pacs.store(file)}", *rights)
+        db.execute("select cbidr.drop_pacs('main')")
+
+
+def test_who_sees_a_linked_file(clinic, db, client):
+    file = clinic.log.with_name("slice.dcm")
+    file.write_bytes(ct_slice(1, PatientID="p"))
+    check_who_may_follow(clinic, db, client, str(file), "grant v_archivist to {}", "revoke v_archivist from {}")
 
 
 def test_sessions_end_and_guessing_is_slowed(operator_url, monkeypatch):
@@ -219,6 +251,10 @@ def test_signing_in_and_out_on_the_page(clinic, tab):
     faces = tab.locator("#results .face")
     expect(faces).to_have_count(12)  # though one clinical column is not the doctor's to read
     assert all(int(face.get_attribute("data-id")) % 2 == 0 for face in faces.all())
+    own = tab.evaluate("sessionStorage.token")
+    tab.goto(f"{clinic.origin}/#token={sign_in(clinic, 'v_chief').json()}")
+    tab.wait_for_url(f"{clinic.origin}/")
+    assert tab.evaluate("sessionStorage.token") == own
     assert tab.context.cookies() == []
     assert "horse" not in tab.evaluate("JSON.stringify([sessionStorage, localStorage, location])")
     tab.get_by_role("button", name="Sign out").click()

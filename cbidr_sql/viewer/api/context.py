@@ -38,6 +38,14 @@ def _client(session: Caller) -> Iterator[Client]:
 Database = Annotated[Client, Depends(_client, scope="function")]
 
 
+def _ranking_client(session: Caller) -> Iterator[Client]:
+    with session.client(ranking=True) as client:
+        yield client
+
+
+RankingDatabase = Annotated[Client, Depends(_ranking_client, scope="function")]
+
+
 def _table(client: Database, collection: str) -> Table:
     return Table(client, collection)
 

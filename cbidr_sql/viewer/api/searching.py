@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from cbidr_sql.cli.common import write_csv
 from cbidr_sql.client import Match
-from cbidr_sql.viewer.api.context import Database
+from cbidr_sql.viewer.api.context import Database, RankingDatabase
 from cbidr_sql.viewer.statements import Question, statement
 from cbidr_sql.viewer.table import Table, fetch
 
@@ -38,12 +38,11 @@ class Answer(BaseModel):
 
 class Plot(BaseModel):
     candidates: Answer
-    ideal: Answer
     labels: dict[int, Any]
 
 
 @router.post("/search")
-def search(client: Database, question: Question) -> Results:
+def search(client: RankingDatabase, question: Question) -> Results:
     answer = _ask(client, "search", question)
     cases = Table(client, question.collection).cases(row["id"] for row in answer.rows)
     matches = [(Match(**row), cases[row["id"]].values) for row in answer.rows if row["id"] in cases]
@@ -67,16 +66,16 @@ def export(client: Database, question: Question) -> Response:
 
 @router.post("/plot")
 def plot(client: Database, question: Question) -> Plot:
-    """The k best cases by `cbidr.search`, whatever the mode, and the corners from `cbidr.ideal`."""
+    """The k best cases by `cbidr.search`, whatever the mode."""
     candidates = _ask(client, "search", question.model_copy(update={"mode": "nearest"}))
     table = Table(client, question.collection)
     cases = table.cases(row["id"] for row in candidates.rows)
     labels = {id: case.values.get(table.roles["label"]) for id, case in cases.items()}
-    return Plot(candidates=candidates, ideal=_ask(client, "ideal", question), labels=labels)
+    return Plot(candidates=candidates, labels=labels)
 
 
 @router.post("/ask/{function}")
-def ask(client: Database, function: Literal["diagnose", "opinion", "concepts"], question: Question) -> Answer:
+def ask(client: Database, function: Literal["diagnose", "opinion", "concepts", "ideal"], question: Question) -> Answer:
     """The rows of the SQL function of this name."""
     return _ask(client, function, question)
 

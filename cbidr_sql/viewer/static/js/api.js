@@ -46,6 +46,9 @@ export async function download(name, ...request) {
   URL.revokeObjectURL(link.href);
 }
 
+/** Shows an error as any unhandled one is shown, and lets the caller go on. */
+export const report = (error) => void Promise.reject(error);
+
 /**
  * Runs `work` one at a time, and again if asked meanwhile, so that a slider never queues requests.
  * `work` gets a function that says whether it has been asked again.
@@ -57,13 +60,10 @@ export function lane(work) {
     wanted = true;
     if (running) return;
     running = true;
-    try {
-      while (wanted) {
-        wanted = false;
-        await work(() => wanted);
-      }
-    } finally {
-      running = false;
+    while (wanted) {
+      wanted = false;
+      await work(() => wanted).catch(report);
     }
+    running = false;
   };
 }

@@ -12,13 +12,14 @@ import { askAbout, on, state } from "./state.js";
 import { thumbnail } from "./thumbnails.js";
 
 const dialog = $("#compare");
+let results = []; // as they were on opening: a late answer must not change what a key marks
 let place = null; // of the result in view; null for the query alone
 
-export const comparedResult = () => state.results[place];
+export const comparedResult = () => results[place];
 
 export function stepResult(steps) {
   const next = (place ?? -1) + steps;
-  if (state.results[next]) showResult(next);
+  if (results[next]) showResult(next);
 }
 
 /** What a reading is about: the slice in view. */
@@ -141,7 +142,8 @@ function showNotes() {
 }
 
 on("compare", (first) => {
-  const { query, results } = state;
+  const { query } = state;
+  results = state.results;
   fill(
     $("#strip"),
     results.map(({ match, values }, n) =>

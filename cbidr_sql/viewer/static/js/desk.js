@@ -40,9 +40,10 @@ export const desk = {
     for (const other of moving(pane).filter(({ picture }) => picture)) {
       const [from, to] = [pane.tones.own, other.tones.own];
       const scale = to.width / from.width;
+      const shift = (level) => (level - from.level) * (pane.tones.isInverted === other.tones.isInverted ? 1 : -1);
       const isSame = !window || other === pane || (pane.units === "HU" && other.units === "HU");
       other.setWindow(
-        isSame ? window : { width: window.width * scale, level: to.level + (window.level - from.level) * scale },
+        isSame ? window : { width: window.width * scale, level: to.level + shift(window.level) * scale },
       );
     }
     showFields();
@@ -81,6 +82,12 @@ function showFields() {
   fill(preset, choices([...named.entries(), ...(place < 0 ? [[-1, "Custom"]] : [])])).value = place;
 }
 
+/** A picture that opens beside a windowed one takes its window. */
+function joinWindow(pane) {
+  const other = both.find((other) => other !== pane);
+  if (linked.checked && other.picture && other.window && !other.element.hidden) desk.setWindow(other, other.window);
+}
+
 /** Null for a file of one frame. */
 export const frameOf = ({ picture }) => (picture?.frames > 1 ? picture.frame : null);
 
@@ -111,5 +118,6 @@ for (const pane of both) {
   attachGestures(pane, desk);
   for (const name of ["pointerdown", "focusin"]) pane.element.addEventListener(name, () => desk.activate(pane), true);
   pane.addEventListener("change", () => pane === desk.active && showFields());
+  pane.addEventListener("open", () => joinWindow(pane));
   $("#panes").append(pane.element);
 }

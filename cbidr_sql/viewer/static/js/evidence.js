@@ -9,6 +9,7 @@ import { question, showSupport } from "./search.js";
 import { on, state } from "./state.js";
 
 const MOST_BARS = 8;
+const CUT_OUT = "A region is compared with whole images here, so this may be far off.";
 const note = (text) => h("p", { class: "dim" }, text);
 
 const trainedOn = (row) =>
@@ -100,6 +101,7 @@ const refresh = lane(async (isOvertaken) => {
     state.statements[name] = answer.sql;
     fill(
       $(`#${name} > div`),
+      state.query?.isCutOut && h("p", { class: "warning" }, CUT_OUT),
       answer.error ? h("p", { class: "error" }, explained(answer.error)) : panel.draw(answer.rows),
     );
     $(`#${name}`).ariaBusy = false;

@@ -28,8 +28,9 @@ const card = ({ id, values }) =>
   );
 
 const load = lane(async (isOvertaken) => {
+  const { collection } = state;
   const cases = await get("cases", { text: find.value, after, limit: PAGE });
-  if (isOvertaken()) return;
+  if (isOvertaken() || collection !== state.collection) return;
   const isFirst = after === null;
   if (isFirst) fill($("#cases"));
   $("#cases").append(...cases.map(card));

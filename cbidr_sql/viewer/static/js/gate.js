@@ -5,19 +5,21 @@ import { $, fill } from "./dom.js";
 import { explained } from "./format.js";
 import { on, place, state } from "./state.js";
 
-function takeToken() {
+/** Where people sign in, a link's token would put the reader's uploads into someone else's session. */
+function takeToken(isWelcome) {
   const { token } = place();
   if (!token) return false;
-  keepToken(token);
   history.replaceState(null, "", location.pathname);
-  return true;
+  if (isWelcome) keepToken(token);
+  return isWelcome;
 }
 
 /** Returns once the caller is known. Reloading is what forgets everything that the last role was shown. */
 export async function passGate() {
-  takeToken();
-  addEventListener("hashchange", () => takeToken() && location.reload());
   let standing = await get("session");
+  const takesTokens = !standing.login;
+  addEventListener("hashchange", () => takeToken(takesTokens) && location.reload());
+  if (takeToken(takesTokens)) standing = await get("session");
   if (standing.role === null) {
     await signIn(standing.login);
     standing = await get("session");

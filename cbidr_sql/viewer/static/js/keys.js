@@ -43,6 +43,7 @@ function compareAction(key, withShift) {
 }
 
 addEventListener("keydown", (event) => {
+  if (!event.key) return; // Chromium's autofill sends such an event
   const key = event.key.toLowerCase();
   const { target } = event;
   // Many layouts type brackets with AltGr, which Windows reports as Ctrl and Alt.

@@ -12,6 +12,7 @@ const FIGURES = {
   precision_at_10: "precision at 10",
   diagnosis_accuracy: "diagnosis right",
   majority_baseline: "commonest label",
+  concept_f1: "F1 of concepts",
 };
 const page = $("#overview");
 let names = [];

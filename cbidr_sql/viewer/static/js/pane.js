@@ -89,8 +89,9 @@ export class Pane extends EventTarget {
   }
 
   scroll(steps) {
+    const left = this.current;
     this.slider.stepUp(steps);
-    this.#load();
+    if (this.current !== left) this.#load(); // which would drop a drawn region
   }
 
   setView(view) {
@@ -192,10 +193,11 @@ export class Pane extends EventTarget {
 
   #present({ picture, tones }, slice) {
     // A window is for one scale of values, which Hounsfield units and the slices of a series share.
+    const isNew = this.picture === null;
     const keepsScale =
-      this.picture !== null ||
-      (picture.units === this.units && (picture.units === "HU" || !(tones.values || this.tones?.values)));
+      !isNew || (picture.units === this.units && (picture.units === "HU" || !(tones.values || this.tones?.values)));
     Object.assign(this, { picture, tones, units: picture.units, window: keepsScale ? this.window : null });
+    if (isNew) this.dispatchEvent(new Event("open"));
     if (picture.frames > 1 && !this.isScrollable) {
       const frames = Array.from({ length: picture.frames }, (_, n) =>
         n + 1 === picture.frame ? slice : { ...slice, frame: n + 1 },

@@ -88,25 +88,40 @@ function draw(candidates, ideal, labels) {
   ];
 }
 
+let corners = null; // the answer of `ideal`, which no weight, filter or count changes
+
+async function idealFor({ weights, mode, radius, k, group_by, filter, ...asked }) {
+  const key = JSON.stringify(asked);
+  if (key !== corners?.key) corners = { key, ...(await post("ask/ideal", asked)) };
+  return corners;
+}
+
 const refresh = lane(async (isOvertaken) => {
+  if (section.hidden) return;
   const [asked, { results }] = [question(), state];
-  if (!asked || section.hidden) return;
-  const plot = await post("plot", { ...asked, k: CANDIDATES }).catch((error) => ({ error }));
-  if (isOvertaken() || results !== state.results) return;
-  state.statements.ideal = plot.ideal?.sql;
-  fill(
-    $("div", section),
-    plot.error
-      ? h("p", { class: "error" }, explained(plot.error))
-      : draw(plot.candidates.rows, plot.ideal.rows[0], plot.labels),
-  );
+  if (!asked) return;
+  const isStale = () => isOvertaken() || results !== state.results;
+  try {
+    const ideal = await idealFor(asked);
+    if (isStale()) return;
+    const { candidates, labels } = await post("plot", { ...asked, k: CANDIDATES });
+    if (isStale()) return;
+    Object.assign(state.statements, { candidates: candidates.sql, ideal: ideal.sql });
+    fill($("div", section), draw(candidates.rows, ideal.rows[0], labels));
+  } catch (error) {
+    if (isStale()) return;
+    fill($("div", section), h("p", { class: "error" }, explained(error)));
+  }
   section.ariaBusy = false;
 });
+
+on("query", () => (corners = null));
 
 let timer;
 
 on("results", () => {
   clearTimeout(timer);
+  delete state.statements.candidates;
   delete state.statements.ideal;
   section.hidden = state.results[0]?.match.image_distance == null || state.collection.settings.clinical.length === 0;
   section.ariaBusy = true;

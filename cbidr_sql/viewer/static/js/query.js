@@ -1,7 +1,7 @@
 // The query: a case, a dropped file, or a region of either.
 //
 // state.query has `subject` ({ id } or { upload }), `noted` (the subject that notes are about), `title`, `values`
-// (those of its case, if it has one), and `ready` or `error`.
+// (those of its case, if it has one), `isCutOut` (a region, where the cases are whole images), and `ready` or `error`.
 
 import { get, post } from "./api.js";
 import { clinicalValues, fillClinical } from "./clinical.js";
@@ -53,13 +53,21 @@ async function loadCase(id) {
   return { title: caseTitle(id, values), values, clinical: values, origin: "from the case" };
 }
 
+async function whenDescribed(query) {
+  while (true) {
+    const { done, problem, lesion } = await get(`uploads/${query.subject.upload}/described`);
+    if (done || state.query !== query) return { lesion };
+    if (problem) emit("held-up", problem);
+  }
+}
+
 async function loadUpload(query) {
   const { upload } = query.subject;
   const frame = h("span", { class: "thumbnail" });
   fill($("#query-picture"), frame);
   const [look, described, source] = await Promise.all([
     get(`uploads/${upload}`).then((look) => drawThumbnail(frame, look.thumbnail) && look),
-    get(`uploads/${upload}/described`).catch((error) => ({ error })), // the file's own fault is the clearer one
+    whenDescribed(query).catch((error) => ({ error })), // the file's own fault is the clearer one
     query.from && loadCase(query.from),
   ]);
   if (described.error) throw described.error;
@@ -71,6 +79,7 @@ async function loadUpload(query) {
     name,
     title: `${regions.length ? "Region of " : ""}${name}${frames > 1 ? `, frame ${number} of ${frames}` : ""}`,
     values: source?.values,
+    isCutOut: regions.length > 0 && !described.lesion && !state.collection.settings.region,
     clinical: given?.clinical ?? source?.values ?? look.clinical,
     origin: source?.origin ?? (Object.keys(look.clinical).length ? "from the DICOM header" : ""),
   };

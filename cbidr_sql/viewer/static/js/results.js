@@ -158,13 +158,14 @@ on("results", ({ asked, error }) => {
   $("#export").disabled = $("#show-sql").disabled = !asked || Boolean(error);
 });
 
+on("held-up", (problem) => fill($("#answer-message"), message("Waiting for the worker…", sentence(problem))));
+
 on("query", () => list.parentElement.scrollTo(0, 0));
 
 on("marks", () => {
-  for (const { match } of state.results) {
-    for (const mark of document.querySelectorAll(`[data-marks="${match.id}"]`))
-      mark.ariaPressed = String(markOf(match.id)) === mark.value;
-  }
+  const pressed = (mark) => state.marks[mark.value === "true" ? "relevant" : "irrelevant"].map(String);
+  for (const mark of document.querySelectorAll("[data-marks]"))
+    mark.ariaPressed = pressed(mark).includes(mark.dataset.marks);
 });
 
 on("point", (id) => {

@@ -1,6 +1,6 @@
 // Puts the page's forms together as one question, and asks it.
 
-import { call, download, lane, post } from "./api.js";
+import { call, download, lane, post, report } from "./api.js";
 import { clinicalArgument } from "./clinical.js";
 import { has } from "./collection.js";
 import { $, fill, toast } from "./dom.js";
@@ -48,13 +48,24 @@ function shownQuestion() {
   return { ...asked, mode: "nearest", group_by: undefined, filter: undefined, among, k: among.length };
 }
 
+let picked = null; // the diverse cases, with the question less its weights
+
+/** Weights do not change which cases are diverse, and picking them can take a scan. */
+async function rank(asked) {
+  const key = JSON.stringify({ ...asked, weights: undefined });
+  if (key === picked?.key) return post("search", { ...asked, mode: "nearest", filter: undefined, among: picked.ids });
+  const answer = await post("search", asked);
+  picked = asked.mode === "diverse" ? { key, ids: answer.results.map(({ match }) => match.id) } : null;
+  return answer;
+}
+
 const search = lane(async (isOvertaken) => {
   const { query, collection } = state;
   let [asked, answer, error] = [null, { results: [] }, query?.error];
   $("#answer").ariaBusy = true;
   try {
     asked = shownQuestion();
-    if (asked) answer = await post("search", asked);
+    if (asked) answer = await rank(asked);
   } catch (caught) {
     error = caught;
   }
@@ -73,14 +84,21 @@ export function showSupport(support) {
 export const markOf = (id) =>
   state.marks.relevant.includes(id) ? true : state.marks.irrelevant.includes(id) ? false : null;
 
+let marking = Promise.resolve(); // each answer lists all marks, so they must come in order
+
 /** Giving a case the mark that it has removes it. */
-export async function toggleMark(id, relevant) {
-  const { query } = state;
+export function toggleMark(id, relevant) {
+  const { query, collection } = state;
   if (!query) return;
-  const marks = await call("PUT", "marks", query.subject, { id, relevant: markOf(id) === relevant ? null : relevant });
-  if (query !== state.query) return;
-  state.marks = marks;
-  emit("marks");
+  async function mark() {
+    const isUndone = query === state.query && markOf(id) === relevant;
+    const about = { ...query.subject, collection: collection.name };
+    const marks = await call("PUT", "marks", about, { id, relevant: isUndone ? null : relevant });
+    if (query !== state.query) return;
+    state.marks = marks;
+    emit("marks");
+  }
+  marking = marking.then(mark).catch(report);
 }
 
 const usableMarks = () => Object.fromEntries(Object.entries(state.marks).filter(([, ids]) => ids.length));
@@ -97,13 +115,14 @@ function offerAgain() {
 
 on("question", () => showSupport(null));
 on("query", () => {
+  picked = null;
   emit("results", { error: state.query?.error }); // nothing of the last query may stand beside this one
   search();
 });
 on("query", offerAgain);
 on("marks", offerAgain);
 
-$("#again").addEventListener("click", () => useFeedback(usableMarks()));
+$("#again").addEventListener("click", () => marking.then(() => useFeedback(usableMarks())));
 $("#export").addEventListener("click", () => download("results.csv", "POST", "search.csv", {}, shownQuestion()));
 $("#show-sql").addEventListener("click", () => {
   const { search: main, ...others } = state.statements;
