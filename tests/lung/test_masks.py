@@ -10,7 +10,7 @@ from cbidr_sql.images.decoding import decode
 from cbidr_sql.images.errors import ImageError
 from extractor_worker.extractors.lung.masks import find_lungs
 from extractor_worker.extractors.lung.views import LungView
-from tests.support.chests import as_picture, chest, chest_file
+from tests.support.chests import as_picture, chest, chest_file, ct_file
 from tests.support.pictures import png
 
 
@@ -38,6 +38,45 @@ def test_a_lung_that_the_field_cuts_is_kept():
     values, truth = chest(90, side=220, field=220)
     assert truth[:, 0].any()
     assert overlap(find_lungs(as_picture(values, field=220)).mask, truth) > 0.97
+
+
+@pytest.mark.parametrize("padding", [-3024, -1024, 0, 62512])
+def test_so_is_one_that_a_round_field_cuts_whatever_lies_around_it(padding):
+    values, truth = chest(90, side=220, field=220)
+    outside = np.hypot(*np.mgrid[:220, :220] - 109.5) > 110
+    mask = find_lungs(as_picture(np.where(outside, padding, values), field=220)).mask
+    assert overlap(mask, truth & ~outside) > 0.96
+
+
+@pytest.mark.parametrize(
+    ("turn", "cosines"),
+    [
+        (lambda values: values[::-1, ::-1], [-1, 0, 0, 0, -1, 0]),  # prone
+        (lambda values: values[:, ::-1], [-1, 0, 0, 0, 1, 0]),  # seen from the head
+        (np.rot90, [0, 1, 0, -1, 0, 0]),  # on one side
+        (lambda values: np.rot90(values, -1), [0, -1, 0, 1, 0, 0]),
+        (np.array, [1, 0, 0, 0, 0.87, -0.5]),  # a tilted gantry
+        (np.array, [0] * 6),
+    ],
+)
+def test_the_view_is_the_same_however_the_patient_lay(turn, cosines):
+    values, view = chest(50)[0][::2], LungView(64)
+    spacing = [4, 2] if turn(values).shape == values.shape else [2, 4]
+    turned = ct_file(turn(values), ImageOrientationPatient=cosines, PixelSpacing=spacing)
+    assert (view(decode(turned)) == view(decode(ct_file(values, PixelSpacing=[4, 2])))).all()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]}, "not an axial"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "localizer"),
+        ({"Modality": "MR"}, "modality is MR"),
+    ],
+)
+def test_other_images_of_a_study_are_refused(attributes, cause):
+    with pytest.raises(ImageError, match=cause):
+        find_lungs(decode(chest_file(50, **attributes)))
 
 
 def test_neither_the_windpipe_nor_gas_in_the_gut_is_lung():

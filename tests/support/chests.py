@@ -37,10 +37,11 @@ def as_picture(values, field=FIELD, units="HU"):
     return Picture(np.zeros(values.shape, np.uint8), lambda: values, units, (field / len(values),) * 2)
 
 
+def ct_file(values, **attributes):
+    usual = {"Modality": "CT", "RescaleSlope": 1, "RescaleIntercept": 0, "PixelSpacing": [2, 2]}
+    return dicom(np.ascontiguousarray(values), **usual | {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0]} | attributes)
+
+
 def chest_file(level, patient=0, **attributes):
     values, _ = chest(level, patient)
-    return dicom(
-        values, Modality="CT", RescaleSlope=1, RescaleIntercept=0, PixelSpacing=[2, 2],
-        SeriesInstanceUID=f"1.2.{patient + 1}", ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
-        ImagePositionPatient=[0, 0, -level], **attributes,
-    )  # fmt: skip
+    return ct_file(values, SeriesInstanceUID=f"1.2.{patient + 1}", ImagePositionPatient=[0, 0, -level], **attributes)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbidr_sql.images.picture import Picture
-from extractor_worker.extractors.lung.masks import AIR, Image, find_lungs, hounsfield
+from extractor_worker.extractors.lung.masks import AIR, Image, find_lungs
 
 FIELD = 340  # millimetres across
 PREPARATION = 1  # part of each fingerprint: raise it whenever the same file would give another view
@@ -32,7 +32,7 @@ class LungView:
         extent = FIELD / np.array(lungs.mask.shape[::-1])
         mask = lungs.mask.astype(np.float32)
         # From air to water. The root lifts small vessels, which fill only part of a pixel.
-        tones = np.sqrt(np.clip(1 - hounsfield(picture) / AIR, 0, 1))
+        tones = np.sqrt(np.clip(1 - lungs.values / AIR, 0, 1))
         tones *= cv2.resize(mask, tones.shape[::-1], interpolation=cv2.INTER_LINEAR)
         return np.stack([self._cut(image, centre, extent) for image in (mask, tones)])
 
