@@ -45,8 +45,12 @@ class Slices:
 
 def whereabouts(picture: Picture) -> Whereabouts:
     header = picture.header
-    series, position = (header.series, header.slice_position) if header else (None, None)
-    return Whereabouts(series, position, picture.frame, picture.frames)
+    if header is None:
+        return Whereabouts(None, None, picture.frame, picture.frames)
+    # Each frame of an enhanced CT file has its own origin, and they may be stored in any order.
+    origin = header.tags.get("ImagePositionPatient", ())
+    position = origin[2] if picture.frames > 1 and np.shape(origin) == (3,) else header.slice_position
+    return Whereabouts(header.series, position, picture.frame, picture.frames)
 
 
 def read_slices(material: Material, side: int, seed: int, report: Report) -> Slices:
@@ -92,7 +96,7 @@ def read_slices(material: Material, side: int, seed: int, report: Report) -> Sli
 def _place(row: Any, source: Source, where: Whereabouts) -> tuple[Hashable, float] | None:
     """What tells the slice's series from others, and its position. The series column comes before the header."""
     series, position, image = (row.patient, row.series or where.series), where.position, source.image
-    if where.frames > 1:
+    if where.frames > 1 and (position is None or series == (None, None)):
         volume = image if isinstance(image, str) else zlib.crc32(image)
         return (series, volume), where.frame * min(CHEST / where.frames, ADJACENT / 2)
     if position is None and isinstance(image, bytes):

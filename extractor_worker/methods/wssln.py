@@ -37,13 +37,13 @@ def run(material: Material, name: str, recipe: dict[str, Any], job: Job, report:
         for part, called in names.items():
             _model(networks, recipe | {"part": part}).store(material, called)
     material.settle(within(report, 0.95, 1))  # searches change over only when every row has it
-    if in_use := recipe.get("use", True):
-        engine.call("use_descriptor", material.collection, name)
+    if recipe.get("use", True):
+        engine.call("use_descriptor", material.collection, name, "use" in recipe)
     return {
         "descriptor": name,
         "version": material.descriptors[name].version,
         "parts": [names[part] for part in PARTS],
-        "in_use": in_use,
+        "in_use": engine.call("is_in_use", material.collection, name),
         "trained_on": len(slices.ids),
         "series": len(set(slices.places.series.tolist())),
         "left_out": slices.left_out,

@@ -15,12 +15,21 @@ begin
 end $$;
 
 -- As if the owner, who asked for the training, had configured it. The one criterion is for cbidr.fuse;
--- cbidr.search serves it from the index.
-create or replace function cbidr_engine.use_descriptor(collection int, name text) returns void
+-- cbidr.search serves it from the index. What was configured or tuned before gives way only to `overrule`.
+create or replace function cbidr_engine.use_descriptor(collection int, name text, overrule boolean) returns void
 language sql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
     update collections
-    set configured = configured - 'distance'
-        || jsonb_build_object('descriptor', d.name, 'criteria', jsonb_build_array(jsonb_build_object('descriptor', d.name)))
-    from descriptor_of(collection_by_id($1), $2) d
+    set configured = overridden(configured - 'distance', jsonb_build_object(
+        'descriptor', d.name, 'criteria', jsonb_build_array(jsonb_build_object('descriptor', d.name))))
+    from collection_by_id($1) c, descriptor_of(c, $2) d
     where collections.id = $1
+      and ($3 or (not (configured || tuned) ?| '{descriptor,distance,auto}' and criteria_in_force(c) is null))
+$$;
+
+-- Whether a search that names no descriptor uses this one.
+create or replace function cbidr_engine.is_in_use(collection int, name text) returns boolean
+language sql stable set search_path from current as $$
+    select not c.settings ? 'auto'
+       and coalesce(criteria_in_force(c), jsonb_build_array(c.settings)) @> jsonb_build_array(jsonb_build_object('descriptor', $2))
+    from collection_by_id($1) c
 $$;

@@ -18,8 +18,8 @@ from extractor_worker.extractors.lung import trained
 from extractor_worker.loop import Lifetime, Worker
 from extractor_worker.material import Material
 from extractor_worker.slices import read_slices
-from tests.images.samples import nifti
-from tests.support.chests import chest, chest_file
+from tests.images.samples import item, nifti
+from tests.support.chests import chest, chest_file, ct_file
 from tests.support.commands import cbidr_json
 from tests.support.engine import build_index, counting_reads, drain, one, refused, until
 from tests.support.pictures import png
@@ -76,6 +76,7 @@ def networks_of(db):
 def test_search_and_fuse_use_what_was_trained(db, client, url):
     result = one(db, "select result from cbidr.jobs where kind = 'train'")
     assert (result["trained_on"], result["series"], result["left_out"]) == (48, PATIENTS, {"no_lung": PATIENTS})
+    assert result["in_use"]
     assert {(row["described"], row["absent"]) for row in client.status("ct")} == {(48, PATIENTS)}
 
     found = client.search("ct", like_id=50)
@@ -97,14 +98,15 @@ def test_training_again_and_refusals(db, client, url):
     db.execute("create table photos (id int primary key, image bytea)")
     db.execute("insert into photos values (1, %b), (2, %b)", [png(0), chest_file(40)])
     client.attach("photos", descriptors=["lung"])
-    client.configure("ct", {"descriptor": "lung"})
+    settings = client.configure("ct", {"descriptor": "lung", "distance": "cosine"})
     again, long, hopeless = (
         client.submit(table, "train", TINY | options)
-        for table, options in [("ct", {"use": False}), ("ct", {"as": "x" * 60}), ("photos", {})]
+        for table, options in [("ct", {}), ("ct", {"as": "x" * 60}), ("photos", {})]
     )
     drain(url)
     jobs = {job["id"]: job for job in client.jobs()}
-    assert jobs[again]["result"]["version"] == 2
+    assert (jobs[again]["result"]["version"], jobs[again]["result"]["in_use"]) == (2, False)
+    assert client.configure("ct", {}) == settings
     assert client.search("ct", like_id=50)[0].descriptor == "lung"
     assert "cannot be called" in jobs[long]["message"]
     assert "of 2 rows, 1 show lung" in jobs[hopeless]["message"]
@@ -112,11 +114,32 @@ def test_training_again_and_refusals(db, client, url):
         rerank(client, "photos", like_id=2)
 
 
+@pytest.mark.parametrize("layer", ["configured", "tuned"])
+@pytest.mark.parametrize(
+    "chosen", ['{"descriptor": "lung"}', '{"auto": true}', '{"criteria": [{"descriptor": "lung"}]}']
+)
+def test_an_earlier_choice_gives_way_only_to_use(db, layer, chosen):
+    db.execute("update cbidr_engine.collections set configured = '{}'")
+    db.execute(f"update cbidr_engine.collections set {layer} = %s", [chosen])
+    for overrule in (False, True):
+        db.execute("select cbidr_engine.use_descriptor(1, 'wssln', %s)", [overrule])
+        assert one(db, "select cbidr_engine.is_in_use(1, 'wssln')") is overrule
+
+
+def test_a_dropped_result_does_not_count_as_a_choice(db):
+    db.execute("select cbidr.drop_descriptor('ct', 'wssln'), cbidr_engine.use_descriptor(1, 'wssln_contour', false)")
+    assert one(db, "select cbidr_engine.is_in_use(1, 'wssln_contour')")
+
+
 def test_slices_are_placed_by_header_or_by_frame(db, client, url):
     volume = nifti(np.stack([chest(level)[0].T for level in range(0, 48, 8)], 2), np.diag([2.0, 2, 8, 1]))
     pieces = list(split_frames(BytesIO(volume)))
     rows = [(None, None, chest_file(level)) for level in (40, 0, 8)] + [(None, frame, volume) for frame in (6, 1, 2)]
     rows += [("pieces", None, pieces[n]) for n in (5, 0, 1)] + [(None, None, pieces[3])]
+    levels = (0, 40, 8)
+    groups = [item(PlanePositionSequence=[item(ImagePositionPatient=[0, 0, -level])]) for level in levels]
+    enhanced = ct_file([chest(level)[0] for level in levels], PerFrameFunctionalGroupsSequence=groups)
+    rows += [("enhanced", frame, enhanced) for frame in (2, 1, 3)]
     db.execute("create table mixed (id serial primary key, series text, frame int, image bytea)")
     db.cursor().executemany("insert into mixed (series, frame, image) values (%s, %s, %b)", rows)
     client.attach("mixed", image="image", frame="frame", series="series", descriptors=["lung"])
@@ -124,11 +147,11 @@ def test_slices_are_placed_by_header_or_by_frame(db, client, url):
         slices = read_slices(Material(engine, 2), 64, 0, lambda *_: None)
 
     assert slices.left_out == {"no_series_or_position": 1}
-    everyone, ids = np.arange(9), slices.ids
+    everyone, ids = np.arange(12), slices.ids
     neighbours = {tuple(sorted(ids[pair])) for pair in np.argwhere(slices.places.adjacent(everyone))}
     distant = {tuple(sorted(ids[pair])) for pair in np.argwhere(slices.places.distant(everyone))}
-    assert neighbours == {(2, 3), (5, 6), (8, 9)}
-    assert distant == {(first, first + step) for first in (1, 4, 7) for step in (1, 2)}
+    assert neighbours == {(2, 3), (5, 6), (8, 9), (12, 13)}
+    assert distant == {(first, first + step) for first in (1, 4, 7, 11) for step in (1, 2)}
 
 
 def test_rerank_gives_the_pair_networks_scores(db, client, url, tmp_path):
