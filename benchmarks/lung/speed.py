@@ -89,7 +89,7 @@ def main(data: Path, work: Path, rows: int, queries: int) -> None:
             found = np.array(search(query, RERANKED))
             return list(found[np.argsort(distances_from(query)(found))])
 
-        own = {"embed and cbidr.search": timed(search, asked), "that, re-ranked": timed(reranked, asked[:20])}
+        own = {"embed and cbidr.search": timed(search, asked), "that, re-ranked in memory": timed(reranked, asked[:20])}
     paper, scored = timed(by_index, asked[:queries])
     ways = own | {
         "cluster index": (paper, scored),
@@ -98,10 +98,13 @@ def main(data: Path, work: Path, rows: int, queries: int) -> None:
     print(
         f"{rows} slices, {len(centres)} clusters; the index scores {np.mean(list(map(len, scored))):.0f} pairs a query"
     )
-    print(f"{'way':28}{'ms':>8}  faster  share of the index's top {K}")
+    print(f"{'way':28}{'ms':>8}  faster  top {K}: share of the index's, mean pair score")
     for way, (milliseconds, answers) in ways.items():
         shared = np.mean([len(set(ours[:K]) & set(its[:K])) / K for ours, its in zip(answers, scored, strict=False)])
-        print(f"{way:28}{milliseconds:8.1f}  {paper / milliseconds:5.0f}x  {shared:.2f}")
+        # Near ties would give a low share and an equal score.
+        best = zip(asked[:queries], answers, strict=False)
+        score = 1 - np.mean([distances_from(query)(np.array(ours[:K])).mean() for query, ours in best])
+        print(f"{way:28}{milliseconds:8.1f}  {paper / milliseconds:5.0f}x  {shared:.2f}  {score:.2f}")
 
 
 if __name__ == "__main__":
