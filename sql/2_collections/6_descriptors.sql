@@ -101,7 +101,8 @@ begin
     perform lock_upkeep(c.id), lock_collection(c.id);
     delete from descriptors d where d.collection = c.id and d.name = remove_descriptor.name;
     update collections
-    set configured = without_descriptor(configured, name, 'distance'), tuned = without_descriptor(tuned, name, 'weights')
+    set preset = without_descriptor(preset, name, 'distance'), configured = without_descriptor(configured, name, 'distance'),
+        tuned = without_descriptor(tuned, name, 'weights')
     where id = c.id;
 end $$;
 

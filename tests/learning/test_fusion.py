@@ -1,5 +1,7 @@
 """Tuning and evaluating a collection that is searched by several criteria."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,7 @@ def cases(db, url, client):
     db.execute("update cases set side = patient % 2 = 0")
     client.attach("cases", embedding="v", label="dx", patient="patient", clinical=["side"])
     settings = {"criteria": CRITERIA, "method": "rank"}
-    db.execute("insert into cbidr_engine.presets values ('both', '{v}', %s)", [str(settings).replace("'", '"')])
+    db.execute("insert into cbidr_engine.presets values ('both', '{v}', %s)", [json.dumps(settings)])
     client.apply_preset("cases", "both")
     drain(url)
 
@@ -84,3 +86,16 @@ def test_a_near_row_is_not_taken_for_a_twin_that_was_trained_on(db, url, client,
     client.configure("cases", {"criteria": [{"descriptor": "probe"}, {"descriptor": "v", "weight": 1e-6}]})
     for query in ({}, {"descriptor": "probe", "distance": "cosine"}):
         assert [client.diagnose("cases", like_id=id, **query)[0].trained_on for id in (81, 83)] == [False, True]
+
+
+def test_dropping_a_presets_descriptor_leaves_the_others_in_use(db, url, client):
+    db.execute("create table cases (id int primary key, image bytea, v vector(1))")
+    db.execute("insert into cases values (1, null, '[1]'), (2, null, '[2]')")
+    client.attach("cases", image="image", embedding="v", descriptors=[])
+    settings = {"descriptor": "histogram", "criteria": [{"descriptor": "histogram"}, {"descriptor": "v"}]}
+    db.execute("insert into cbidr_engine.presets values ('both', '{histogram}', %s)", [json.dumps(settings)])
+    client.apply_preset("cases", "both")
+    client.drop_descriptor("cases", "histogram")
+    drain(url)
+    assert [(row.id, row.descriptor) for row in client.search("cases", like_id=1)] == [(2, "v")]
+    assert client.collections()[0]["descriptor"] == "v"
