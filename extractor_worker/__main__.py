@@ -4,13 +4,18 @@ import logging
 import os
 import signal
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
 import click
+import psycopg
 
+from cbidr_sql import logs
 from cbidr_sql.cli import run
 from cbidr_sql.cli.common import database_option
-from cbidr_sql.client.startup import open_database
+from cbidr_sql.client.startup import open_database, refuse_pooler
+from cbidr_sql.errors import impersonal
 from cbidr_sql.sources.roots import ROOTS_VARIABLE
 from extractor_worker.engine import cores
 from extractor_worker.extractors.weights import FOLDER_VARIABLE
@@ -37,13 +42,13 @@ def command(
     while_pid: int | None,
 ) -> None:
     """Describe images and keep the indexes current. Any number of workers can share a database."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure()
     logging.getLogger("extractor_worker").setLevel(logging.INFO)
     os.environ[ROOTS_VARIABLE] = os.pathsep.join([os.environ.get(ROOTS_VARIABLE, ""), *map(str, roots)])
     if weights:
         os.environ[FOLDER_VARIABLE] = str(weights)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    connection, url = open_database(database)
+    connection, url = _connect(database, patiently=not drain and idle_exit is None and while_pid is None)
     with connection:
         worker = Worker(url, threads, Lifetime(0 if drain else idle_exit, while_pid))
         if drain and sys.stderr.isatty():
@@ -55,6 +60,20 @@ def command(
         else:
             connection.close()
             worker.run()
+
+
+def _connect(database: str | None, *, patiently: bool) -> tuple[psycopg.Connection[Any], str]:
+    """A worker that is to run for good waits for a server that is down."""
+    while True:
+        try:
+            connection, url = open_database(database)
+            refuse_pooler(connection, url)
+            return connection, url
+        except psycopg.OperationalError as error:
+            if not patiently:
+                raise
+            logging.getLogger("extractor_worker").warning("waiting for the database: %s", impersonal(error))
+            time.sleep(1)
 
 
 if __name__ == "__main__":

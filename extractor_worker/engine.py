@@ -13,6 +13,9 @@ SETTINGS = {
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
     "idle_session_timeout": "0",
+    # The server then frees the locks of a worker whose machine has gone, in minutes and not hours.
+    "tcp_keepalives_idle": "60",
+    "tcp_keepalives_interval": "10",
     "jit": "off",
     "bytea_output": "hex",  # a mask travels as text
     "client_min_messages": "error",
@@ -29,8 +32,9 @@ class Engine:
     def __init__(self, url: str) -> None:
         self.url = url
         self.connection: psycopg.Connection[Any] = psycopg.connect(
-            url, autocommit=True, row_factory=namedtuple_row, fallback_application_name="cbidr worker"
-        )
+            url, autocommit=True, row_factory=namedtuple_row, fallback_application_name="cbidr worker",
+            keepalives_idle=60, keepalives_interval=10,
+        )  # fmt: skip
         self.connection.execute(
             "select set_config(name, value, false) from unnest(%s::text[], %s::text[]) as setting(name, value)",
             [list(SETTINGS), list(SETTINGS.values())],

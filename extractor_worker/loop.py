@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import psutil
 import psycopg
 
-from cbidr_sql.errors import one_line
+from cbidr_sql.errors import impersonal
 from extractor_worker.engine import Engine
 from extractor_worker.lane import LEASE, Lane
 from extractor_worker.plugin_watch import PluginWatch
@@ -56,8 +56,8 @@ class Worker:
                 try:
                     with Engine(self.url) as engine:
                         return self._serve(engine)
-                except psycopg.OperationalError as error:
-                    log.warning("waiting for the database: %s", one_line(error))
+                except (psycopg.OperationalError, psycopg.InternalError) as error:  # a read-only server gives these
+                    log.warning("waiting for the database: %s", impersonal(error))
                     if self.lifetime.idle_seconds and self._idle_too_long():
                         return
                     time.sleep(0.5)

@@ -7,6 +7,7 @@ import click
 import uvicorn
 from psycopg.conninfo import conninfo_to_dict
 
+from cbidr_sql import logs
 from cbidr_sql.cli.common import database_option
 from cbidr_sql.cli.query import note
 from cbidr_sql.client import Client
@@ -50,9 +51,10 @@ def command(
     # Without this, a response's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     site = site_for(host, listener.getsockname()[1], url, tls=tls)
+    logs.configure()
     config = uvicorn.Config(
         create_app(site, sessions, max_upload * MEGABYTE), ssl_certfile=certificate, ssl_keyfile=key,
-        log_level="warning", access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=5,
+        log_config=None, access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=5,
     )  # fmt: skip
     config.load()
     if not tls and not is_loopback(host):

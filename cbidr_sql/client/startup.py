@@ -24,7 +24,8 @@ def open_database(url: str | None, *, install: bool = False) -> tuple[psycopg.Co
     The embedded server is kept up to date. A named one gets cbidr only if `install`, and no upgrade unasked.
     """
     address = server_url(url)
-    connection = psycopg.connect(address, autocommit=True, fallback_application_name="cbidr")
+    # A transaction pooler would hand a prepared statement to the wrong session.
+    connection = psycopg.connect(address, autocommit=True, prepare_threshold=None, fallback_application_name="cbidr")
     try:
         stamp = schema.installed_stamp(connection)
         if (stamp is None and install) or (stamp != schema.code_stamp() and not named_url(url)):
@@ -34,6 +35,16 @@ def open_database(url: str | None, *, install: bool = False) -> tuple[psycopg.Co
         connection.close()
         raise
     return connection, address
+
+
+def refuse_pooler(connection: psycopg.Connection[Any], url: str) -> None:
+    """Behind a transaction pooler, a worker would leave its settings and locks in other people's sessions."""
+    with psycopg.connect(url, autocommit=True) as other:
+        first, second, again = (
+            c.execute("select pg_backend_pid()").fetchall() for c in (connection, other, connection)
+        )
+    if first == second or first != again:
+        raise CbidrError("a worker cannot run through a transaction pooler; run `cbidr worker` on a direct connection")
 
 
 def _has_worker(connection: psycopg.Connection[Any]) -> bool:
@@ -49,6 +60,7 @@ def ensure_worker(connection: psycopg.Connection[Any], url: str) -> None:
             f"no cbidr worker is running, and role {connection.info.user} cannot start one: "
             "it is not in cbidr_worker. Have `cbidr worker` run under a role that is."
         )
+    refuse_pooler(connection, url)
     with connection.transaction():
         connection.execute("select pg_advisory_xact_lock(hashtext('cbidr worker start'))")
         if not _has_worker(connection):

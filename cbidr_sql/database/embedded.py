@@ -112,7 +112,8 @@ class EmbeddedServer:
             f"listen_addresses = ''\nport = {PORT}\nunix_socket_directories = '\"{socket}\"'\n"
             f"shared_buffers = {buffers}MB\nwork_mem = 64MB\nmaintenance_work_mem = 256MB\n"
             "max_wal_size = 4GB\nrandom_page_cost = 1.1\n"
-            "log_min_error_statement = panic\nlog_error_verbosity = terse\n"  # statements can hold patient data
+            # Statements and their errors can quote patient data. The level `log` lies above `error`.
+            "log_min_messages = log\nlog_min_error_statement = panic\nlog_error_verbosity = terse\n"
             + ("default_toast_compression = lz4\n" if int(self.major) >= 18 else "")  # older builds lack it
         )
         settings.chmod(0o644)

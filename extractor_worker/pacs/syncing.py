@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg.types.json import Jsonb
 
-from cbidr_sql.errors import Unavailable, one_line
+from cbidr_sql.errors import Unavailable, impersonal, one_line
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.pacs import instances, references
 from cbidr_sql.pacs.archive import Archive, PacsUnavailable, Refused
@@ -45,7 +45,7 @@ def take_turn(engine: Engine, collection: int) -> None:
                 if engine.connection.broken:
                     raise
                 turn, unexpected = Turn(problem=one_line(error)), not isinstance(error, Unavailable | psycopg.Error)
-                log.warning("the link of collection %s waits: %s", collection, turn.problem, exc_info=unexpected)
+                log.warning("the link of collection %s waits: %s", collection, impersonal(error), exc_info=unexpected)
             engine.call("end_sync", collection, link.asked, timedelta(seconds=time.monotonic() - started), *turn)
 
 
