@@ -1,8 +1,12 @@
--- Runs first in every install and upgrade: pgvector, the roles, and the path that functions keep.
+-- Runs first in every install and upgrade: the release, pgvector, the roles, and the path that functions keep.
 do $$
 declare
     role text;
     vector_schema regnamespace;
+    installing text := current_setting('cbidr.installing');  -- 'cbidr REVISION DIGEST VERSION'
+    expected text := nullif(current_setting('cbidr.upgrading_from', true), '');
+    installed text;
+    revision text;
 begin
     perform pg_catalog.pg_advisory_xact_lock(pg_catalog.hashtext('cbidr upgrade'));
     if current_setting('server_version_num')::int < 160000 then
@@ -10,6 +14,18 @@ begin
             message = format('PostgreSQL %s is too old for cbidr', current_setting('server_version')),
             hint = 'Use PostgreSQL 16 or later.';
     end if;
+    select obj_description(oid, 'pg_namespace') into installed from pg_namespace where nspname = 'cbidr_engine';
+    revision := coalesce(split_part(installed, ' ', 2), 'none');
+    if (revision, regexp_match(installed, ' (\d+)\.(\d+)\.(\d+)')::int[])
+            > (split_part(installing, ' ', 2), regexp_match(installing, ' (\d+)\.(\d+)\.(\d+)')::int[]) and installed is not null then
+        raise object_not_in_prerequisite_state using
+            message = format('this database holds a later release of cbidr (%s)', installed), hint = 'Upgrade the cbidr package.';
+    elsif revision <> expected then
+        raise object_not_in_prerequisite_state using
+            message = format('this script is for revision %s of cbidr, and the database has %s', expected, revision),
+            hint = format('Use the output of: cbidr db script%s', ' --from ' || nullif(revision, 'none'));
+    end if;
+
     if not exists (select from pg_extension where extname = 'vector') then
         begin
             create extension vector;

@@ -1,10 +1,12 @@
 """`cbidr db`."""
 
+from pathlib import Path
+
 import click
 
 from cbidr_sql.cli.common import database_option
 from cbidr_sql.client import Client
-from cbidr_sql.database import named_url, schema, server_url
+from cbidr_sql.database import extension, named_url, schema, server_url
 from cbidr_sql.database.embedded import EmbeddedServer
 from cbidr_sql.errors import CbidrError
 from cbidr_sql.home import home
@@ -59,3 +61,11 @@ def upgrade(database: str | None) -> None:
 def script(revision: str | None) -> None:
     """Print what `upgrade` does, as SQL for psql."""
     click.echo(schema.script(revision))
+
+
+@command.command("extension")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def write_extension(folder: Path) -> None:
+    """Write the files for CREATE EXTENSION cbidr into FOLDER: the server's share/extension."""
+    for file in extension.write(folder):
+        click.echo(file)
