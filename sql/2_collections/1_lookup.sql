@@ -111,8 +111,9 @@ begin
             select oid, trigger_state(xmin, tgrelid, tgattr::int2[]) as state, tgenabled from pg_trigger
             where tgrelid = stored.source and tgname = stamp.key::name offset 0
         ) t on true
-        -- After a restore the stamp names other oids, and says nothing until it is renewed.
-        where t.tgenabled is distinct from 'A' or (stamp.value->>0 = t.oid::text and stamp.value->>1 <> t.state)
+        -- After a restore the stamp names other oids or another cluster's, and says nothing until it is renewed.
+        where t.tgenabled is distinct from 'A' or (stamp.value->>0 = t.oid::text and stamp.value->>1 <> t.state
+                                                   and stamp.value->>2 = (select system_identifier::text from pg_control_system()))
         limit 1);
 end $$;
 

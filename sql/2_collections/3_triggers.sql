@@ -115,7 +115,8 @@ end $$;
 create or replace function cbidr_engine.trigger_stamp(source regclass, collection int) returns jsonb
 language sql stable
 return (
-    select jsonb_object_agg(tgname, jsonb_build_array(oid::text, cbidr_engine.trigger_state(xmin, tgrelid, tgattr::int2[])))
-    from pg_trigger
+    select jsonb_object_agg(tgname, jsonb_build_array(
+        oid::text, cbidr_engine.trigger_state(xmin, tgrelid, tgattr::int2[]), cluster.system_identifier::text))
+    from pg_trigger, pg_control_system() cluster
     where tgrelid = source
       and tgfoid in (to_regproc(cbidr_engine.store('log_change', collection)), 'cbidr_engine.before_write'::regproc));
