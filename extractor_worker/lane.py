@@ -7,7 +7,7 @@ from importlib import import_module
 
 import psycopg
 
-from cbidr_sql.errors import Unavailable, one_line
+from cbidr_sql.errors import impersonal, one_line, passes
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed, JobGone
@@ -16,8 +16,6 @@ LEASE = timedelta(minutes=1)
 LOCK_TIMEOUT = "2s"
 MAX_DEATHS = 5  # of a long job's worker, between two checkpoints; describing is never given up for those
 MAX_ATTEMPTS = 3  # for errors that nothing here expects
-# Connection, rollback, resources, state, operator, system; and missing rights or tables that are being changed.
-PASSING_STATES = ("08", "40", "53", "55", "57", "58", "42501", "42P01")
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +50,7 @@ class Lane(threading.Thread):
                         interrupted.postpone(engine, "the connection was lost", timedelta(0))
                     self._serve(engine)
             except psycopg.Error as error:
-                log.warning("a lane waits for the database: %s", one_line(error))
+                log.warning("a lane waits for the database: %s", impersonal(error))
                 interrupted, self.job = self.job, None
                 self._woken.clear()
 
@@ -77,25 +75,30 @@ class Lane(threading.Thread):
                 raise JobFailed(f"its worker ended {MAX_DEATHS} times before it got on; it may need more memory")
             kind = import_module(f"extractor_worker.jobs.{job.kind}")
             engine.learn_vectors()
-            job.finish(engine, result=kind.run(job, engine, self._decoder))
+            result = kind.run(job, engine, self._decoder)
+            if "long" in self.lanes:  # it may have stored something of rows that were deleted meanwhile
+                engine.call("forget_notes", job.collection)
+            job.finish(engine, result=result)
         except JobGone:
             log.info("job %s (%s) was cancelled or taken over", job.id, job.kind)
         except JobFailed as error:
             job.finish(engine, str(error))
         except Exception as error:
             if engine.connection.broken or self._stopped:
-                raise psycopg.OperationalError(one_line(error)) from error
-            cause = one_line(error)
+                raise psycopg.OperationalError(impersonal(error)) from error
+            # Only a long job's message is kept to its submitter, who may read every row.
+            cause = one_line(error) if "long" in self.lanes else impersonal(error)
             state = getattr(error, "sqlstate", None) or ""
             if isinstance(error, psycopg.errors.LockNotAvailable):
                 job.postpone(engine, None, timedelta(0))
                 engine.call("postpone_collection", job.collection, "another session holds a lock", timedelta(seconds=4))
                 return
-            if isinstance(error, Unavailable | OSError) or state.startswith(PASSING_STATES):
-                log.warning("job %s (%s) waits: %s", job.id, job.kind, cause)
+            if passes(error) and not (isinstance(error, MemoryError) and "long" in self.lanes):
+                log.warning("%s of collection %s waits: %s", job.kind, job.collection, impersonal(error))
                 job.postpone(engine, cause, timedelta(seconds=0 if state.startswith("40") else 15))
                 return
             log.exception("job %s (%s) met an unexpected error", job.id, job.kind)
+            cause += "" if "long" in self.lanes else "; the worker's log shows where"
             if job.attempts >= MAX_ATTEMPTS and not hasattr(kind, "NEVER_FAILS"):
                 getattr(kind, "give_up", lambda *_: None)(job, engine, cause)
                 job.finish(engine, cause)

@@ -65,7 +65,7 @@ class StoredIndex:
         """Put the tail into full blocks. False if that takes a new build."""
         if self.state.model is None:
             return False
-        projection = Projection(self._array("centre")[0], self._array("axes"), self.state.parameters["scale"])
+        projection = self._projection()
         ids = self._tail()
         coarse = self._coarse(projection, ids)
         if (np.linalg.norm(coarse.astype(np.float64), axis=1) > LONGEST_ALLOWED).any():
@@ -115,6 +115,9 @@ class StoredIndex:
                 ]
             start += len(chunk)
         return coarse
+
+    def _projection(self) -> Projection:
+        return Projection(self._array("centre")[0], self._array("axes"), self.state.parameters["scale"])
 
     def _table(self, kind: str) -> sql.SQL:
         return sql.SQL(self.engine.call("store", kind, self.descriptor))

@@ -90,9 +90,11 @@ declare
 begin
     if tg_op = 'INSERT' then
         -- A null id means that everything stored is void.
-        perform create_store(store('log', new.id), 'id bigint, change text not null', new.id, '{key}', true);
+        perform create_store(store('log', new.id),
+            'id bigint, change text not null, at timestamptz not null default statement_timestamp()', new.id, '{key}', true);
         perform create_store(store('pending', new.id),
-            'id bigint, descriptor int, job bigint not null, primary key (id, descriptor)', new.id, '{key}', true);
+            'id bigint, descriptor int, job bigint not null, at timestamptz not null default now(), primary key (id, descriptor)',
+            new.id, '{key}', true);
         execute format('create index on %s (job)', store('pending', new.id));
         -- A null cause means that there was nothing to describe.
         perform create_store(store('skips', new.id),

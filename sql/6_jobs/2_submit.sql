@@ -99,11 +99,14 @@ begin
             message = format('permission denied to submit "%s"', job), hint = 'It needs the role cbidr_writer.';
     elsif job in ('train', 'tune', 'evaluate') then
         options := learning_options(c, job, jsonb_strip_nulls(options));
+    elsif job = 'check' and not may_check(c.id) then
+        raise insufficient_privilege using
+            message = format('permission denied to check %s', collection), hint = 'That is for the table''s owner, who must see all its rows.';
     end if;
     insert into jobs (collection, kind, options, submitted_by) values (c.id, job, options, current_user) returning id into submitted;
     return submitted;
 end $$;
-comment on function cbidr.submit is 'Queues an upload, retry, train, tune or evaluate job, and returns its id.';
+comment on function cbidr.submit is 'Queues an upload, retry, train, tune, evaluate or check job, and returns its id.';
 
 create or replace function cbidr.cancel(collection regclass, job bigint) returns void
 language plpgsql set search_path from current as $$

@@ -33,20 +33,6 @@ begin
     using ids, d.id;
 end $$;
 
--- Removes what users noted about those of `ids`, or of all rows, that are gone.
-create or replace function cbidr_engine.forget_notes(c cbidr_engine.collection, ids bigint[]) returns void
-language plpgsql as $$
-declare
-    note record;
-begin
-    for note in select * from (values ('marks', 'id'), ('marks', 'like_id')) as notes(relation, key) loop
-        execute format('delete from cbidr_engine.%1$I n where collection = $1 and n.%2$I %3$s '
-                       'and not exists (select from only %4$s s where s.%5$I = n.%2$I)', note.relation, note.key,
-                       case when ids is null then 'is not null' else '= any((select $2)::bigint[])' end, c.source, c.key)
-        using c.id, ids;
-    end loop;
-end $$;
-
 -- The user's own vectors need no job.
 create or replace function cbidr_engine.copy_embeddings(c cbidr_engine.collection, d cbidr_engine.descriptors, ids bigint[])
 returns void
@@ -77,11 +63,11 @@ declare
     wanted_rows bigint[];
     wanted_descriptors int[];
 begin
-    perform forget_notes(c, case when 'all' <> all(changes) then ids end);
+    perform forget_notes(c.id, case when 'all' <> all(changes) then ids end);
     if 'all' = any(changes) then  -- what was fitted on the former rows says nothing of these
         perform start_refits(c.id, true);
     end if;
-    for d in select * from descriptors x where x.collection = c.id and x.state <> 'retired' loop
+    for d in select * from descriptors x where x.collection = c.id loop
         if 'all' = any(changes) or not d.queued then
             void := null;
             perform clear_index(d.id);
@@ -91,6 +77,7 @@ begin
             continue when void = '{}';
         end if;
         perform forget(d, void);
+        continue when d.state = 'retired';
         execute format('select array(select %1$I::bigint from only %2$s where %1$I %3$s order by 1)', c.key, c.source,
                        case when void is null then 'is not null' else '= any((select $1)::bigint[])' end)
         into present using void;

@@ -45,17 +45,32 @@ begin
     pending := rows - described - failed - absent;
 end $$;
 
+-- The changes that the worker has yet to see, and the seconds since the oldest was made or the oldest pending row was queued.
+create or replace function cbidr_engine.waiting_work(d cbidr_engine.descriptors, out changes bigint, out backlog_seconds int)
+language plpgsql stable set search_path from current as $$
+begin
+    if may_read(d.collection, '{key}', false) then
+        execute format($sql$
+            select count(*), greatest(0, floor(extract(epoch from statement_timestamp()
+                - least(min(at), (select min(at) from %s where descriptor = $1), $2)))) from %s
+            $sql$, store('pending', d.collection), store('log', d.collection))
+        into changes, backlog_seconds using d.id, case when not d.queued then d.made end;
+    end if;
+end $$;
+
 create or replace view cbidr.status with (security_invoker) as
-select c.source as collection, d.name as descriptor, d.version, d.state = 'active' as active, counted.*,
+select c.source as collection, d.name as descriptor, d.version, d.state = 'active' as active, counted.*, waiting.*,
        exists (select from cbidr_engine.indexes i where i.descriptor = d.id) as indexed,
-       cardinality(cbidr_engine.live_workers()) as workers,
+       case when not pg_is_in_recovery() then cardinality(cbidr_engine.live_workers()) end as workers,  -- a replica cannot tell
        coalesce(c.fault, (cbidr_engine.backlog(case when c.fault is null then c.id end)).held_up) as problem
 from cbidr_engine.collections stored
 cross join cbidr_engine.inspect(stored) c
 join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
 cross join cbidr_engine.count_rows(c, d) counted
+left join lateral (select * from cbidr_engine.waiting_work(d) where c.fault is null offset 0) waiting on true
 where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
-comment on view cbidr.status is 'For each descriptor: how many rows are described, pending, failed or have nothing to describe.';
+comment on view cbidr.status is
+    'For each descriptor: the rows that are described, pending, failed or absent; the backlog''s age; live workers; what holds them up.';
 
 create or replace view cbidr.jobs with (security_invoker) as
 select j.id, c.source as collection, j.kind, j.state, j.priority, j.attempts, j.progress, j.stage, j.message, j.result,

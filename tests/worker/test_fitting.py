@@ -129,7 +129,7 @@ def test_a_fit_that_breaks_loses_nothing_and_holds_up_no_other(db, url, client, 
         patch.setattr(classic, "fit", lambda given, options: fitting(given * (options["features"] == "haar"), options))
         work(url)
     assert versions(client) == [("haar", 1, 3, 0), ("haralick", 1, 0, 3), ("histogram", 1, 3, 0)]
-    assert "at least one array" in client.status()[0]["problem"]
+    assert client.status()[0]["problem"] == "ValueError; the worker's log shows where"
     drain(url)
     assert_fitted_on(db, range(3))
 
