@@ -9,8 +9,9 @@ from extractor_worker.jobs import Job
 from extractor_worker.learning.cases import Cases
 from extractor_worker.learning.deep_features import train_sae
 from extractor_worker.material import Material, Report, within
+from extractor_worker.teaching import HOLDOUT
 
-DEFAULTS = {"sizes": "small", "layer_epochs": 10, "epochs": 20, "learning_rate": 0.05, "holdout": 0}
+DEFAULTS = {"sizes": "small", "layer_epochs": 10, "epochs": 20, "learning_rate": 0.05, "holdout": HOLDOUT}
 
 
 def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report) -> Candidate:

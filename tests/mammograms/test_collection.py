@@ -92,7 +92,7 @@ def test_training(db, url, client, films):
     for method, trained_on in (("cnn", 13), ("dbn", 14)):
         assert finished(client, url, "train", method=method, epochs=1, holdout=0)["trained_on"] == trained_on
     db.execute("update cases set dx = null")
-    assert finished(client, url, "train", method="sae", epochs=1, layer_epochs=1)["trained_on"] == 14
+    assert finished(client, url, "train", method="sae", epochs=1, layer_epochs=1)["trained_on"] == 12
     mirrored = upload(client, url, drawn(3)[:, ::-1])
     for name in ("cnn", "dbn", "sae"):
         first, second = client.knn("cases", like_upload=mirrored, descriptor=name, k=2)
