@@ -3,8 +3,8 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +23,30 @@ MAX_TRAINING_ROWS = 8_000  # beyond it, a sample of whole patients is learned fr
 BATCH = 32
 
 Report = Callable[[float, str], None]
+AnyCases = TypeVar("AnyCases", bound=Cases)
+Part = TypeVar("Part")
+Outcome = TypeVar("Outcome")
 
 
 def within(report: Report, start: float, end: float, prefix: str = "") -> Report:
     return lambda share, stage: report(start + share * (end - start), prefix + stage)
+
+
+def attempt(
+    parts: Mapping[str, Part], work: Callable[[Part, Report], Outcome], report: Report
+) -> tuple[dict[str, Outcome], dict[str, str]]:
+    """Each part's outcome, or why it has none: few labels must not stop the work on concepts. Raises if all fail."""
+    outcomes, failures = {}, {}
+    for n, (name, part) in enumerate(parts.items()):
+        try:
+            outcomes[name] = work(part, within(report, n / len(parts), (n + 1) / len(parts)))
+        except JobFailed as failure:
+            failures[name] = str(failure)
+    if not outcomes:
+        raise JobFailed(
+            "; ".join(dict.fromkeys(failures.values())) or "the collection has neither a label nor concepts"
+        )
+    return outcomes, failures
 
 
 class Material:
@@ -74,8 +94,16 @@ class Material:
             report(1 - left / most if left else 0, f"waiting: {held_up}" if held_up else "describing")
             time.sleep(pause := min(pause * 1.3, 1))
 
-    def rows(self, seed: int, at_most: int = MAX_TRAINING_ROWS, *, labelled: bool = True) -> list[Any]:
-        return self.engine.rows("cases_of", self.collection, at_most, seed, labelled)
+    def rows(
+        self,
+        seed: int,
+        at_most: int = MAX_TRAINING_ROWS,
+        *,
+        labelled: bool = True,
+        tagged: bool = False,
+        among: list[int] | None = None,
+    ) -> list[Any]:
+        return self.engine.rows("cases_of", self.collection, at_most, seed, labelled, tagged, among)
 
     def cases(self, rows: Sequence[Any]) -> Cases:
         """Attributes carry the user's weights, not tuned ones."""
@@ -137,7 +165,7 @@ class Material:
             self._fitted[name] = extractors.fit(module, options, inputs)[1]
         return self._fitted[name]
 
-    def described(self, cases: Cases, names: Iterable[str], report: Report = lambda *_: None) -> Cases:
+    def described(self, cases: AnyCases, names: Iterable[str], report: Report = lambda *_: None) -> AnyCases:
         """Those that have all these descriptors. Raises JobFailed if they are too few to learn from."""
         for name in names:
             cases = cases.take(~np.isnan(self.vectors(name, cases.ids, report)[:, 0]))
@@ -156,13 +184,8 @@ class Material:
         return found
 
     def pictures(self, ids: Ids, step: Step, shape: tuple[int, ...], report: Report) -> NDArray[np.uint8]:
-        """In a nameless scratch file, so memory does not limit their number. One that cannot be read is black."""
-        source_of = source_reader(self.engine, self.collection)
-        with tempfile.TemporaryFile() as file:
-            for _ in ids:  # written out, so that a full disk is an error here and not a crash later
-                file.write(bytes(int(np.prod(shape))))
-            file.flush()
-            pictures = np.memmap(file, np.uint8, "r+", shape=(len(ids), *shape))
+        """One that cannot be read is black."""
+        source_of, pictures = source_reader(self.engine, self.collection), scratch_array(np.uint8, (len(ids), *shape))
 
         def batch(part: list[int], decoder: Decoder) -> None:
             for n in part:
@@ -190,6 +213,15 @@ def reporter(job: Job, engine: Engine) -> Report:
             job.report(engine, share, stage)
 
     return report
+
+
+def scratch_array(dtype: type[np.generic], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Zeros in a nameless scratch file, so memory does not limit their number."""
+    with tempfile.TemporaryFile() as file:
+        for _ in range(shape[0]):  # written out, so that a full disk is an error here and not a crash later
+            file.write(np.zeros(shape[1:], dtype).tobytes())
+        file.flush()
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def stacked(vectors: dict[int, Any], ids: Ids) -> Floats:

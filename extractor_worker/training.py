@@ -10,7 +10,7 @@ from extractor_worker.candidates import Candidate, frozen, on_those_left_out
 from extractor_worker.describing import model_of
 from extractor_worker.jobs import JobFailed
 from extractor_worker.learning import attribute_weights, tuning
-from extractor_worker.learning.cases import Cases
+from extractor_worker.learning.cases import Cases, Ids
 from extractor_worker.learning.probe import Probe
 from extractor_worker.material import Material, Report
 from extractor_worker.methods import probe
@@ -34,11 +34,13 @@ def stored(material: Material, name: str) -> Candidate:
         return probe.candidate(
             material, Probe.from_bytes(model_of(material.engine, model)), [names[id] for id in descriptor.inputs]
         )
-    query = sql.SQL("select array(select id from {})").format(
-        sql.SQL(material.engine.call("store", "trained", descriptor.id))
-    )
-    trained_on = np.array(material.engine.connection.execute(query).fetchall()[0][0], np.int64)
-    return on_those_left_out(lambda ids: material.vectors(name, ids), trained_on)
+    return on_those_left_out(lambda ids: material.vectors(name, ids), trained_on(material, name))
+
+
+def trained_on(material: Material, name: str) -> Ids:
+    table = material.engine.call("store", "trained", material.descriptors[name].id)
+    query = sql.SQL("select array(select id from {})").format(sql.SQL(table))
+    return np.array(material.engine.connection.execute(query).fetchall()[0][0], np.int64)
 
 
 def tune(

@@ -12,6 +12,9 @@ from cbidr_sql.cli.names import collection_named, column_named
 from cbidr_sql.cli.progress import run_job
 from cbidr_sql.client import Client
 
+PRINTED_CONCEPTS = 20
+CONCEPT_FIGURES = ("precision", "recall", "f1", "f1_nearest")
+
 
 def _writable(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
     """Checked now, and not after the work."""
@@ -29,6 +32,9 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option(
     "--tune/--no-tune", default=None, help="Run tune inside each fold. By default, if the collection is tuned."
 )
+@click.option(
+    "--add/--no-add", default=None, help="Whether that tune tries more descriptors. By default, as yours did."
+)
 @click.option("--auto/--no-auto", default=None, help="Measure the meta-learner. By default, from ten parameters on.")
 @click.option("-k", "--k", type=int, help="Give precision and mAP at this k, besides 10.")
 @click.option("--folds", type=int, help="6 by default.")
@@ -45,7 +51,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 def command(
     client: Client, name: str, report: Path | None, queries: Path | None, output_format: str, **options: Any
 ) -> None:
-    """Measure search and diagnosis in collection NAME, on patients that nothing was learned from."""
+    """Measure search, diagnosis and tagging in collection NAME, on patients that nothing was learned from."""
     collection = collection_named(client, name)
     table = collection["collection"]
     options["descriptors"] = options["descriptors"] or None
@@ -68,22 +74,49 @@ def command(
 
 
 def _print(summary: dict[str, Any], output_format: str) -> None:
-    variants, figures = summary["variants"], summary["figures"]
+    parts = [summary] * ("top1" in summary) + ([summary["tagging"]] if "tagging" in summary else [])
     if output_format == "json":
         print_report(summary, "json")
     elif output_format == "csv":
-        print_rows([{key: variant[key] for key in ["variant", *figures]} for variant in variants], "csv")
+        blank = dict.fromkeys(["variant", *(key for part in parts for key in part["figures"])])
+        rows: dict[str, dict[str, Any]] = {}
+        for part in parts:
+            for variant in part["variants"]:
+                rows.setdefault(variant["variant"], dict(blank)).update(
+                    {key: variant[key] for key in ["variant", *part["figures"]]}
+                )
+        print_rows(list(rows.values()), "csv")
     else:
-        print_rows(
-            [{"": key} | {variant["variant"]: _figure(variant, key) for variant in variants} for key in figures],
-            "table",
-        )
-        extent = "{queries:,} queries among {cases:,} cases, split by {split}, {folds} fold(s)".format_map(summary)
-        click.echo(f"{printable(extent)}; percent, with 95% intervals.")
+        if "top1" in summary:
+            _print_figures(summary)
         if summary.get("meta_learner"):
             _print_meta_learner(summary["meta_learner"])
+        if "tagging" in summary:
+            click.echo("\n" * ("top1" in summary), nl=False)
+            _print_figures(summary["tagging"])
+            _print_concepts(summary["per_concept"])
     for note in summary["notes"]:
         click.echo(f"Note: {printable(note)}", err=output_format != "table")
+
+
+def _print_figures(part: Mapping[str, Any]) -> None:
+    rows = [{"": key} | {v["variant"]: _figure(v, key) for v in part["variants"]} for key in part["figures"]]
+    print_rows(rows, "table")
+    extent = "{queries:,} queries among {cases:,} cases, split by {split}, {folds} fold(s)".format_map(part)
+    click.echo(f"{printable(extent)}; percent, with 95% intervals.")
+
+
+def _print_concepts(per_concept: Mapping[str, Any]) -> None:
+    commonest = sorted(per_concept.items(), key=lambda item: (-item[1]["images"], item[0]))[:PRINTED_CONCEPTS]
+    rows = [
+        {"concept": f"{concept} {line.get('name') or ''}".strip(), "images": line["images"], "given": line["given"]}
+        | {key: "" if line[key] is None else f"{100 * line[key]:5.1f}" for key in CONCEPT_FIGURES}
+        for concept, line in commonest
+    ]
+    click.echo()
+    print_rows(rows, "table")
+    if len(per_concept) > len(rows):
+        click.echo(f"--report and --format json have all {len(per_concept):,} concepts.")
 
 
 def _print_meta_learner(found: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from cbidr_sql.client import Client
 @click.option("--seed", type=int)
 @click.option("--epochs", type=int)
 @click.option(
-    "--input", "inputs", metavar="D", multiple=True, help="probe: a descriptor to learn from. By default all."
+    "--input", "inputs", metavar="D", multiple=True, help="probe, head: a descriptor to learn from. By default all."
 )
 @click.option("--patches", metavar="COLLECTION", help="margin: labelled patches for the first stage, instead of crops.")
 @format_option
@@ -37,8 +37,9 @@ def command(
 ) -> None:
     """Train a descriptor on collection NAME.
 
-    METHOD is probe (seconds to minutes, on the stored descriptors) or margin (fine-tunes a network). Each has further
-    options, such as --batch-size 16; docs/learning.md lists them, and so does the error for an unknown one.
+    METHOD is probe (seconds to minutes, on the stored descriptors) or margin (fine-tunes a network), which learn from
+    the labels, or multilabel, which learns from the concepts. Each has further options, such as --batch-size 16;
+    docs/learning.md and docs/concepts.md list them, and so does the error for an unknown one.
     """
     options |= {"as": called, "inputs": inputs or None, "patches": patches and table_name(client, patches)}
     print_report(run_job(client, table_name(client, name), "train", _method_options(further) | options), output_format)

@@ -24,7 +24,7 @@ from cbidr_sql.client import Client
 @format_option
 @with_client
 def command(client: Client, name: str, output_format: str, **options: Any) -> None:
-    """Choose the descriptor and the weights of collection NAME from its labels."""
+    """Choose the descriptor and the weights of collection NAME from its labels, and how to tag from its concepts."""
     if options["relevance"]:
         from cbidr_sql.cli.judgements import read_judgements
 
@@ -32,6 +32,6 @@ def command(client: Client, name: str, output_format: str, **options: Any) -> No
     result = run_job(client, table_name(client, name), "tune", options)
     print_report(result, output_format)
     if output_format == "table" and not options["undo"]:
-        if not result["gain"]:
+        if not result["gain"] and result.get("concept_f1_after") == result.get("concept_f1_before"):
             click.echo("Nothing was clearly better, so the plain settings stay.")
         click.echo("The gain is tune's own estimate; `cbidr evaluate` measures it. `cbidr tune --undo` goes back.")

@@ -79,6 +79,13 @@ class Evaluation:
     def by_label(self) -> bool:
         return "relevance" not in self.job.options
 
+    def tuning_inputs(self) -> list[str]:
+        """The untrained descriptors that tune would have. By default it adds some if the collection's tune did."""
+        adds = self.job.options.get("add", self.material.tuned.get("add", True))
+        return list(
+            dict.fromkeys(candidates.frozen_inputs(self.material) + training.worth_adding(self.material) * adds)
+        )
+
     def candidate(self, name: str, cases: Cases, report: Report) -> Candidate:
         """Nothing that was trained on all rows' labels is reused."""
         descriptor = self.material.descriptors.get(name)
@@ -88,8 +95,11 @@ class Evaluation:
         if key not in self.trained:
             method, recipe = methods.of(descriptor.recipe), dict(descriptor.recipe)
             needed = method.needs(self.material, recipe) if hasattr(method, "needs") else [self.material.default]
+            own = (
+                method.cases_for(self.material, self.seed, cases) if hasattr(method, "cases_for") else cases.labelled()
+            )
             try:
-                taught = self.material.described(cases.labelled(), needed)
+                taught = self.material.described(own, needed)
             except JobFailed as shortage:
                 raise JobFailed(f"a fold is too small to learn from: {shortage}") from None
             self.trained[key] = method.train(self.material, taught, recipe, self.job, name, report)

@@ -21,6 +21,7 @@ from extractor_worker.material import Material
 Answer = TypeVar("Answer")
 QUERIES_AT_ONCE = 50
 ROWS_AT_ONCE = 2000
+COLUMNS = ("id", "label", "patient", "concepts")
 
 
 def clinical_of(row: Any) -> dict[str, Any]:
@@ -90,7 +91,7 @@ def unless_absent(ask: Callable[..., list[Answer]], *arguments: Any, **options: 
 def scratch(parent: Material, job: Job, kept: Sequence[Any], held_out: Sequence[Any]) -> Iterator[Scratch]:
     """Its bin edges are fitted on `kept` alone."""
     engine = parent.engine
-    cases = [{"id": row.id, "label": row.label, "patient": row.patient, **clinical_of(row)} for row in kept]
+    cases = [{name: getattr(row, name) for name in COLUMNS} | clinical_of(row) for row in kept]
     collection, table = engine.call("create_scratch", parent.collection, job.id, Jsonb(cases))
     try:
         yield Scratch(Material(engine, collection), table, kept, held_out)

@@ -1,4 +1,4 @@
-"""Networks: pooled features at unit length, on a GPU if there is one, else through ONNX Runtime."""
+"""Networks: pooled features, by default at unit length, on a GPU if there is one, else through ONNX Runtime."""
 
 import ctypes.util
 import hashlib
@@ -31,15 +31,18 @@ class Network:
     features: Features
     fingerprint: str
     step: Square
+    unit: bool
 
     def describe(self, inputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         features = self.features(np.stack(inputs))
+        if not self.unit:
+            return features
         unit: NDArray[np.float32] = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
         return unit
 
 
 def make(options: dict[str, Any], model: bytes | None) -> Network:
-    """`options` has timm's name as "weights", and may have "side" and "layers"."""
+    """`options` has timm's name as "weights", and may have "side", "layers", "unit" and a classifier's "branches"."""
     side, layers = options.get("side", SIDE), options.get("layers", False)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "trained.safetensors") if model else weights.find(options["weights"])
@@ -49,9 +52,10 @@ def make(options: dict[str, Any], model: bytes | None) -> Network:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()[:24]
         fingerprint = f"square{side}{'-layers' * layers}-{PREPARATION}-{digest}"
         shape = {"name": options["weights"], "weights": str(file), "side": side, "layers": layers}
+        shape["branches"] = options.get("branches")
         # A network trained on patients is left on no disk but the database's.
         export = (Path(folder) if model else cache()) / f"{options['weights']}-{fingerprint}.onnx"
-        return Network(_on_gpu(shape) or _on_cpu(shape, export), fingerprint, Square(side))
+        return Network(_on_gpu(shape) or _on_cpu(shape, export), fingerprint, Square(side), options.get("unit", True))
 
 
 def _on_gpu(shape: dict[str, Any]) -> Features | None:
@@ -59,7 +63,7 @@ def _on_gpu(shape: dict[str, Any]) -> Features | None:
         return None
     from extractor_worker.extractors import torch_networks
 
-    return torch_networks.runner(torch_networks.Backbone(**shape), "cuda") if torch_networks.has_gpu() else None
+    return torch_networks.runner(torch_networks.build(**shape), "cuda") if torch_networks.has_gpu() else None
 
 
 def _on_cpu(shape: dict[str, Any], target: Path) -> Features:

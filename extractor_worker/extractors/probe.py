@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extractor_worker.learning.probe import Probe
+from extractor_worker.learning.tagger import Tagger
 
 
 @dataclass(frozen=True)
 class ProbeExtractor:
-    probe: Probe
+    probe: Probe | Tagger
     fingerprint: str
     step: None = None
 

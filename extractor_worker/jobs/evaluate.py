@@ -1,27 +1,24 @@
 """Cross-validates the collection, and stores the figures, each query's result and the report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from psycopg.types.json import Jsonb
 
-from extractor_worker import candidates, fusing, methods, training
+from extractor_worker import fusing, training
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
-from extractor_worker.evaluation import auto, caveats, metrics
+from extractor_worker.evaluation import auto, caveats, concepts, metrics, sampling
 from extractor_worker.evaluation.folding import FUSION, SWEEP, TUNE, Evaluation
 from extractor_worker.evaluation.report import render
-from extractor_worker.evaluation.scratch import ids_of
 from extractor_worker.evaluation.splits import splits
 from extractor_worker.jobs import Job, JobFailed
-from extractor_worker.learning.cases import Cases, Rows, Split
-from extractor_worker.material import Material, Report, reporter, within
+from extractor_worker.learning.cases import Cases, Split
+from extractor_worker.material import Material, Report, attempt, reporter, within
 
-MAX_ROWS = 20_000  # beyond it, a sample of whole patients is evaluated
-MIN_ROWS = 10
 CURVE_DEPTH = 50
 SWEEP_QUERIES = 600
 PARAMETERS_WORTH_COMPARING = 10
@@ -31,17 +28,41 @@ QUERY_COLUMNS = ("fold", "id", "label", "results", "relevant", "nearest_label", 
 def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     material, report, options = Material(engine, job.collection), reporter(job, engine), job.options
     material.settle(within(report, 0, 0.01))
+    evaluation = Evaluation(job, material, [], [], max(CURVE_DEPTH, options.get("k", 10)), options.get("seed", 0))
+    parts: dict[str, Callable[[Evaluation, Report], Any]] = {}
+    if material.facts["label"] or "relevance" in options:
+        parts["search"] = _measure_search
+    if material.facts["concepts"]:
+        parts["tagging"] = concepts.measure
+    found, failures = attempt(parts, lambda part, share: part(evaluation, share), within(report, 0.01, 1))
+
+    summaries = {name: summary for name, (summary, _) in found.items()}
+    notes = [note for summary in summaries.values() for note in summary["notes"]]
+    notes += [f"{name.capitalize()} was not evaluated: {cause}." for name, cause in failures.items()]
+    whole = summaries.get("tagging", {}) | summaries.get("search", {})
+    if "tagging" in summaries:
+        whole |= {"tagging": summaries["tagging"], "intervals": summaries["tagging"]["intervals"] | whole["intervals"]}
+    whole |= {
+        "evaluation": job.id, "collection": material.facts["source"], "seed": evaluation.seed,
+        "notes": list(dict.fromkeys(notes)),
+    }  # fmt: skip
+    queries = [query for _, own in found.values() for query in own]
+    engine.call("store_evaluation", job.id, Jsonb(whole), render(whole), Jsonb(queries))
+    return {"evaluation": job.id}
+
+
+def _measure_search(evaluation: Evaluation, report: Report) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The summary of search and diagnosis, and each query's line."""
+    material, options = evaluation.material, evaluation.job.options
     variants, ks = _variants(material, options), sorted({10, options.get("k", 10)})
-    inputs, rivals = [], []
     if TUNE in variants and not fusing.in_force(material):
-        inputs = list(dict.fromkeys(candidates.frozen_inputs(material) + training.worth_adding(material)))
-        rivals = training.rivals(material)
-    evaluation = Evaluation(job, material, inputs, rivals, max(CURVE_DEPTH, *ks), options.get("seed", 0))
-    needed = list(
-        dict.fromkeys([material.default, *inputs, *rivals, *(v for v in variants if v not in (TUNE, FUSION))])
+        evaluation = replace(evaluation, inputs=evaluation.tuning_inputs(), rivals=training.rivals(material))
+    named = [variant for variant in variants if variant not in (TUNE, FUSION)]
+    needed = [material.default, *evaluation.inputs, *evaluation.rivals, *named]
+    rows, cases, notes = sampling.sample(
+        material, evaluation.seed, list(dict.fromkeys(needed)), within(report, 0, 0.2), labelled=evaluation.by_label
     )
-    rows, cases, notes = _cases(evaluation, needed, within(report, 0.01, 0.2))
-    parameters = engine.rows("parameters", job.collection)
+    parameters = material.engine.rows("parameters", material.collection)
     with_auto = options.get(
         "auto",
         evaluation.by_label
@@ -51,10 +72,9 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     end = 0.5 if with_auto else 1
 
     made = splits(cases, options)
-    has_patients = any(row.patient is not None for row in rows)
-    split = "patient" if has_patients and options.get("split") != "random" else "image"
     runs = [(variant, made) for variant in variants]
-    if has_patients and split == "image":  # the same by patient, to show the leak
+    has_patients = any(row.patient is not None for row in rows)
+    if has_patients and options.get("split") == "random":  # the same by patient, to show the leak
         runs.append((variants[0], splits(cases, options | {"split": "patient"})))
 
     summaries: list[dict[str, Any]] = []
@@ -77,17 +97,12 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         leak["by_patient"] = {key: by_patient[key] for key in figures}
         leak["excess"] = {key: headline[key] - by_patient[key] for key in figures}
     notes += caveats.notes(rows, made, options, leak, headline)
-    whole = headline | {
-        "evaluation": job.id, "collection": material.facts["source"], "folds": len(made), "seed": evaluation.seed,
-        "split": f"column {options['split_column']}" if "split_column" in options else split,
-        "cases": len(cases), "patients": len(set(cases.patients.tolist())),
-        "figures": figures, "leak": leak, "notes": notes, "variants": summaries,
-    }  # fmt: skip
+    whole = headline | sampling.extent(rows, cases, made, options)
+    whole |= {"figures": figures, "leak": leak, "notes": notes, "variants": summaries}
     if with_auto:
-        sides = [_sides(rows, split, evaluation.seed)[:2] for split in made]
+        sides = [sampling.sides(rows, split, evaluation.seed)[:2] for split in made]
         whole["meta_learner"] = auto.measure(evaluation, sides, within(report, end, 1, "auto, "))
-    engine.call("store_evaluation", job.id, Jsonb(whole), render(whole), Jsonb(queries))
-    return {"evaluation": job.id}
+    return whole, queries
 
 
 def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
@@ -109,44 +124,13 @@ def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(variants))
 
 
-def _cases(evaluation: Evaluation, names: Sequence[str], report: Report) -> tuple[list[Any], Cases, list[str]]:
-    """The rows that have any of the descriptors."""
-    material, notes = evaluation.material, []
-    rows = material.rows(evaluation.seed, MAX_ROWS, labelled=evaluation.by_label)
-    if len(rows) == MAX_ROWS:
-        notes.append(f"These figures are for a sample of {MAX_ROWS:,} rows, patient by patient.")
-    lacking = np.array([np.isnan(material.vectors(name, ids_of(rows), report)[:, 0]) for name in names])
-    kept = np.logical_or.reduce(~lacking)
-    if not kept.all():
-        notes.append(f"{(~kept).sum():,} rows were left out because they lack a descriptor.")
-    for name, own in zip(names, lacking[:, kept].sum(axis=1), strict=True):
-        if own:
-            notes.append(f"{own:,} rows have no {name} descriptor; by it alone they find nothing, and are not found.")
-        recipe = name in material.descriptors and material.descriptors[name].recipe
-        if recipe and not hasattr(methods.of(recipe), "train"):
-            notes.append(f"{name} is not trained again for each fold, and may have seen the held-out images.")
-    rows = [row for row, keep in zip(rows, kept, strict=True) if keep]
-    cases = material.cases(rows)
-    if len(set(cases.patients.tolist())) < MIN_ROWS:
-        raise JobFailed(
-            f"it takes {MIN_ROWS} labelled, described patients; there are {len(set(cases.patients.tolist()))}"
-        )
-    return rows, cases, notes
-
-
-def _sides(rows: Sequence[Any], split: Split, seed: int) -> tuple[list[Any], list[Any], Rows]:
-    """The held-out side is shuffled, since some figures take only its first rows."""
-    held_out = np.random.default_rng(seed).permutation(split[1])
-    return [rows[n] for n in split[0]], [rows[n] for n in held_out], held_out
-
-
 def _cross_validate(
     evaluation: Evaluation, variant: str, rows: Sequence[Any], cases: Cases, folds: Sequence[Split], report: Report
 ) -> tuple[list[dict[str, Any]], list[metrics.Outcome]]:
     chosen, sweep = [], -(-SWEEP_QUERIES // len(folds))
     outcomes: list[metrics.Outcome] = []
     for n, split in enumerate(folds):
-        kept, held_out, numbers = _sides(rows, split, evaluation.seed)
+        kept, held_out, numbers = sampling.sides(rows, split, evaluation.seed)
         relevant = _relevant(kept, held_out, evaluation.job.options)
         share = within(report, n / len(folds), (n + 1) / len(folds), f"fold {n + 1} of {len(folds)}: ")
         work = partial(evaluation.run, variant, kept, held_out, relevant, sweep, share)

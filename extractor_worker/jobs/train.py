@@ -19,7 +19,9 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     if hasattr(method, "run"):
         return dict(method.run(material, name, recipe, job, within(report, 0.02, 1)))
 
-    cases = material.described(material.cases(material.rows(recipe.get("seed", 0))), needed)
+    seed = recipe.get("seed", 0)
+    cases = method.cases_for(material, seed) if hasattr(method, "cases_for") else material.cases(material.rows(seed))
+    cases = material.described(cases, needed)
     model = method.train(material, cases, recipe, job, "", within(report, 0.02, 0.95)).model
     assert model is not None
     job.report(engine, 0.95, "storing")
@@ -32,4 +34,5 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         "inputs": model.inputs,
         "trained_on": len(model.trained_on),
         "left_out": len(cases) - len(model.trained_on),
+        **model.parameters.get("told", {}),
     }

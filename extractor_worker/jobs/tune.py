@@ -1,44 +1,66 @@
-"""Chooses the collection's descriptor and weights."""
+"""Chooses the collection's descriptor and weights from its labels, and its way of tagging from its concepts."""
 
+from collections import ChainMap
+from collections.abc import Callable
 from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from extractor_worker import candidates, fusing, training
+from extractor_worker import candidates, fusing, tagging, training
 from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed
-from extractor_worker.material import Material, Report, reporter, within
+from extractor_worker.material import Material, Report, attempt, reporter, within
+
+Tuned = tuple[dict[str, Any], dict[str, Any]]  # what `cbidr_engine.apply_tuning` takes, and what to tell
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     if job.options.get("undo"):
         engine.call("apply_tuning", job.collection, None)
         return {"undone": True, **Material(engine, job.collection).facts["settings"]}
-    material, report, seed = Material(engine, job.collection), reporter(job, engine), job.options.get("seed", 0)
-    if fusing.in_force(material):
-        return _tune_fusion(material, job, report)
-    if "relevance" in job.options:
+    material, report = Material(engine, job.collection), reporter(job, engine)
+    parts: dict[str, Callable[[Material, Job, Report], Tuned]] = {}
+    if "relevance" in job.options and not fusing.in_force(material):
         raise JobFailed("only a fusion's weights can be tuned on judgements; configure criteria, or leave them out")
+    if material.facts["label"] or "relevance" in job.options:
+        parts["search"] = _tune_fusion if fusing.in_force(material) else _tune_search
+    if material.facts["concepts"]:
+        parts["tagging"] = _tune_tagging
+    found, failures = attempt(parts, lambda part, share: part(material, job, share), report)
+    # Where both tell of the same thing, such as the number of cases, the search's figure stands.
+    setting, result = (dict(ChainMap(*sides)) for sides in zip(*found.values(), strict=True))
+    engine.call("apply_tuning", job.collection, Jsonb(setting | {"add": job.options.get("add", True)}))
+    return result | {f"{name}_not_tuned": cause for name, cause in failures.items()}
+
+
+def _frozen_inputs(material: Material, job: Job, report: Report) -> list[str]:
+    for name in training.worth_adding(material) if job.options.get("add", True) else []:
+        material.engine.call("add_for_tuning", job.collection, name)
+    material.settle(report)
+    return candidates.frozen_inputs(material)
+
+
+def _store(material: Material, model: candidates.Model, name: str, report: Report) -> None:
+    report(0, "storing")
+    model.store(material, name)
+    material.settle(report)  # queries change over only when every row has it
+
+
+def _tune_search(material: Material, job: Job, report: Report) -> Tuned:
+    seed = job.options.get("seed", 0)
     if shortage := material.cases(material.rows(seed)).shortage():
         raise JobFailed(shortage)
-    for name in training.worth_adding(material) if job.options.get("add", True) else []:
-        engine.call("add_for_tuning", job.collection, name)
-    material.settle(within(report, 0, 0.7))
-
-    inputs = candidates.frozen_inputs(material)
+    inputs = _frozen_inputs(material, job, within(report, 0, 0.7))
     others = {name: training.stored(material, name) for name in training.rivals(material)}
     cases = material.described(material.cases(material.rows(seed)), [*inputs, *others])
     choice, candidate = training.tune(material, cases, inputs, others, seed, within(report, 0.7, 0.92))
-    job.report(engine, 0.92, "storing")
     if candidate.model:
-        candidate.model.store(material, choice.descriptor)
-        material.settle(within(report, 0.92, 1))  # searches change over only when every row has it
+        _store(material, candidate.model, choice.descriptor, within(report, 0.92, 1))
     setting = training.as_setting(choice)
-    engine.call("apply_tuning", job.collection, Jsonb(setting))
     names = [attribute.coding["name"] for attribute in cases.attributes]
     weights = choice.attribute_weights or [attribute.weight for attribute in cases.attributes]
-    return setting | {
+    return setting, setting | {
         "inputs": candidate.model.inputs if candidate.model else [],
         "attribute_weights": dict(zip(names, weights, strict=True)),
         "cases": len(cases),
@@ -48,7 +70,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     }
 
 
-def _tune_fusion(material: Material, job: Job, report: Report) -> dict[str, Any]:
+def _tune_fusion(material: Material, job: Job, report: Report) -> Tuned:
     relevance, seed = job.options.get("relevance"), job.options.get("seed", 0)
     material.settle(within(report, 0, 0.3))
     cases = material.cases(material.rows(seed, labelled=relevance is None))
@@ -56,6 +78,19 @@ def _tune_fusion(material: Material, job: Job, report: Report) -> dict[str, Any]
         raise JobFailed(shortage)
     rivals = {name: training.stored(material, name) for name in fusing.rivals(material)}
     setting, before, after = fusing.tune(material, cases, rivals, relevance, seed, within(report, 0.3, 1))
-    material.engine.call("apply_tuning", job.collection, Jsonb(setting))
     figures = {"mean_average_precision_before": before, "mean_average_precision_after": after, "gain": after - before}
-    return setting | {"cases": len(cases)} | figures
+    return setting, setting | {"cases": len(cases)} | figures
+
+
+def _tune_tagging(material: Material, job: Job, report: Report) -> Tuned:
+    seed = job.options.get("seed", 0)
+    cases = material.described(tagging.tagged_cases(material, seed), [])
+    inputs = _frozen_inputs(material, job, within(report, 0, 0.7))
+    others = {name: tagging.stored(material, name) for name in tagging.rivals(material)}
+    cases = material.described(cases, [*inputs, *others])
+    setting, used, before, after = tagging.tune(material, cases, inputs, others, seed, within(report, 0.7, 0.92))
+    if tagging.TAGGER in used and (model := used[tagging.TAGGER].model):
+        _store(material, model, tagging.TAGGER, within(report, 0.92, 1))
+    chosen = {"tagging": tagging.arguments(setting)}
+    figures = {"concept_f1_before": before, "concept_f1_after": after, "gain": after - before}
+    return chosen, chosen | {"cases": len(cases)} | figures

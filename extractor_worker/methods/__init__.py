@@ -2,7 +2,8 @@
 
 One that makes a descriptor from labelled cases has `train(material, cases, recipe, job, key, report) -> Candidate`,
 which each fold of an evaluation calls too; `key` names its checkpoint among the job's. If it needs other descriptors
-than the default, `needs(material, recipe)` completes the recipe and names them.
+than the default, `needs(material, recipe)` completes the recipe and names them. If it learns from something else than
+the labels, `cases_for(material, seed, among=None)` gives its cases.
 
 Any other has `run(material, name, recipe, job, report)`, which stores what it makes and returns the job's result.
 """

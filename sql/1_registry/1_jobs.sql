@@ -13,7 +13,7 @@ values
     ('tune', 60, 'long', null, false, '{"seed": {"from": 0, "to": 2147483647}, "add": "boolean", "undo": "boolean",
         "relevance": "array"}'),
     ('evaluate', 60, 'long', null, false, '{
-        "descriptors": "array", "tune": "boolean", "auto": "boolean",
+        "descriptors": "array", "tune": "boolean", "add": "boolean", "auto": "boolean",
         "k": {"from": 1, "to": 1000}, "seed": {"from": 0, "to": 2147483647},
         "split": ["patient", "random"], "split_column": "string", "folds": {"from": 2, "to": 100},
         "test_fraction": {"from": 0.01, "to": 0.9}, "repeats": {"from": 1, "to": 100}, "relevance": "array"}');

@@ -137,7 +137,7 @@ begin
     -- Tuned weights belong to the tuned descriptor, or criteria.
     c.settings := case when stored.configured ? 'auto' or stored.configured->'descriptor' <> stored.tuned->'descriptor'
                          or stored.configured->'criteria' <> coalesce(stored.tuned->'criteria', 'null') then c.untuned
-                       else overridden(overridden(c.settings, stored.tuned - 'added' - 'tagging'), stored.configured) end;
+                       else overridden(overridden(c.settings, stored.tuned - '{add,added,tagging}'::text[]), stored.configured) end;
     c.attributes := '[]';
     if names is null then
         c.fault := 'its triggers were dropped';

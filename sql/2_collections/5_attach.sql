@@ -68,15 +68,22 @@ begin
     end if;
 end $$;
 
--- What was learned from one label would rank by it, and tell of it, under another.
-create or replace function cbidr_engine.check_label_is_free(old cbidr_engine.collection, label text) returns void
+-- What was learned from one label would rank by it, and tell of it, under another. So it is with concepts.
+create or replace function cbidr_engine.check_nothing_learned(old cbidr_engine.collection, c cbidr_engine.collection) returns void
 language plpgsql stable as $$
+declare
+    changed record;
 begin
-    if old.label is not null and old.label is distinct from label and (
-            exists (select from descriptors where collection = old.id and recipe is not null and state <> 'retired')
-            or exists (select from collections where id = old.id and tuned ? 'descriptor')) then
+    select * into changed
+    from (values ('label', old.label, c.label, 'descriptor'), ('concepts', old.concepts, c.concepts, 'tagging'))
+        as roles(role, before, after, setting)
+    where before is not null and before is distinct from after and (
+        exists (select from descriptors
+                where collection = old.id and state <> 'retired' and (recipe->>'method' = 'multilabel') = (role = 'concepts'))
+        or exists (select from collections where id = old.id and tuned ? setting));
+    if found then
         raise dependent_objects_still_exist using
-            message = format('collection %s was tuned or trained on the label "%s"', old.source, old.label),
+            message = format('collection %s was tuned or trained on the %s "%s"', old.source, changed.role, changed.before),
             hint = 'First run cbidr tune --undo, and drop its trained descriptors with cbidr.drop_descriptor.';
     end if;
 end $$;
@@ -175,7 +182,7 @@ begin
     c.series := nullif(coalesce(series, old.series), '');
     c.concepts := nullif(coalesce(concepts, old.concepts), '');
     clinical := coalesce(clinical, attribute_names(old.attributes));
-    perform check_columns(c, clinical), check_label_is_free(old, c.label);
+    perform check_columns(c, clinical), check_nothing_learned(old, c);
     c.attributes := declare_attributes(collection, clinical, coding, old.attributes);
     perform register(c, old, clinical);
     c := collection_of(collection);

@@ -8,6 +8,12 @@ begin
         "threshold": {"from": 0, "to": 1.0}, "classifier": "string", "blend": {"from": 0, "to": 1.0}}');
 end $$;
 
+-- A blend or a classifier that is named without a method stands for the method too.
+create or replace function cbidr_engine.with_method(settings jsonb) returns jsonb
+language sql immutable parallel safe
+return case when settings ? 'blend' then '{"method": "blend"}' when settings ? 'classifier' then '{"method": "classifier"}'
+            else '{}' end::jsonb || coalesce(settings, '{}');
+
 -- What tune chose gives way to what the user `wants`, and goes whole if that is another descriptor, distance or classifier.
 -- Nor does it serve a `bare` vector, or a caller who may not read all that it was learned from.
 create or replace function cbidr_engine.tuned_tagging(stored cbidr_engine.collections, wants jsonb, bare boolean) returns jsonb
@@ -18,7 +24,7 @@ begin
     if tuned is null or bare or not may_read_all(stored.id)
             or exists (select from unnest('{descriptor,distance,classifier}'::text[]) key where wants->key <> tuned->key) then
         return '{}';
-    elsif stored.configured ?| '{descriptor,distance}' then
+    elsif stored.configured ?| '{descriptor,distance,auto}' then
         tuned := tuned - '{descriptor,distance}'::text[];
     end if;
     -- Its numbers hold for its own method alone.
@@ -30,16 +36,16 @@ returns cbidr_engine.tagging
 language plpgsql stable as $$
 declare
     given jsonb := jsonb_strip_nulls(to_jsonb(arguments));
-    wants jsonb := coalesce(stored.configured->'tagging', '{}') || given;
+    wants jsonb := with_method(stored.configured->'tagging') || with_method(given);
     t tagging;
 begin
     if given - '{descriptor,distance}'::text[] <> '{}' then
         perform check_tagging(given - '{descriptor,distance}'::text[]);
     end if;
-    wants := jsonb_strip_nulls(jsonb_build_object(
-        'method', case when wants ? 'blend' then 'blend' when wants ? 'classifier' then 'classifier' end)) || wants;
     t := jsonb_populate_record(t, '{"method": "vote"}' || tuned_tagging(stored, wants, bare) || wants);
-    if (t.method = 'nearest' and arguments.k > 1) or (t.method <> 'blend' and arguments.blend is not null)
+    if t.method = 'nearest' and arguments.k > 1 and arguments.method is null then
+        t.method := 'vote';
+    elsif (t.method = 'nearest' and arguments.k > 1) or (t.method <> 'blend' and arguments.blend is not null)
             or (t.method in ('nearest', 'vote') and arguments.classifier is not null) then
         raise invalid_parameter_value using
             message = format('%s does not go with method "%s"', given - '{method,descriptor,distance,threshold}'::text[], t.method),
@@ -130,7 +136,7 @@ declare
     model record := classifier_of(r.collection, classifier, (r.descriptor).id);
     own request;
     p prediction;
-    held_out boolean := false;
+    held_out boolean;
 begin
     if subject.like_vector is not null and model.name <> (r.descriptor).name then
         raise invalid_parameter_value using
@@ -143,9 +149,9 @@ begin
     p.probabilities := own.vector::real[];
     p.thresholds := numbers(model.parameters->'thresholds');
     -- A cross-fitted one answers for a training image as if it had never seen that patient.
-    if model.parameters ? 'cross_fitted' then
-        execute format('select $1 is null or exists (select from %s where id = $1)', store('trained', (own.descriptor).id))
-        into held_out using r.own_id;
+    held_out := model.parameters ? 'cross_fitted';
+    if held_out and r.own_id is not null then
+        execute format('select exists (select from %s where id = $1)', store('trained', (own.descriptor).id)) into held_out using r.own_id;
     end if;
     if held_out then
         p.trained_on := false;

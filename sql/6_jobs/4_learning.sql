@@ -20,7 +20,9 @@ declare
     sides jsonb;
     stranger numeric;
 begin
-    if (options ? 'relevance' or options->'undo' = 'true'
+    if options->'undo' is distinct from 'true' and (method = 'multilabel' or (job <> 'train' and c.label is null and c.concepts is not null)) then
+        perform concepts_sql(c), descriptor_of(c, c.settings->>'descriptor');
+    elsif (options ? 'relevance' or options->'undo' = 'true'
             or not (select labelled from train_methods where name = method)) is not true then
         perform label_sql(c), descriptor_of(c, c.settings->>'descriptor');
     end if;
@@ -44,8 +46,8 @@ begin
         raise feature_not_supported using
             message = format('tune compares by Euclidean distance, and %s is configured for "%s"', c.source, c.settings->>'distance'),
             hint = format('Run: SELECT cbidr.configure(%L, ''{"distance": null}'');', c.source);
-    elsif job = 'train' and (called in ('', 'id', 'auto', 'clinical', 'concepts', 'fusion', 'tune', 'tuned') or octet_length(called) > 63
-            or exists (select from extractors e where e.name = called)
+    elsif job = 'train' and (called in ('', 'id', 'auto', 'clinical', 'concepts', 'fusion', 'tagger', 'tune', 'tuned')
+            or octet_length(called) > 63 or exists (select from extractors e where e.name = called)
             or exists (select from descriptors d where d.collection = c.id and d.name = called and d.recipe is null)) then
         raise invalid_parameter_value using
             message = format('a trained descriptor cannot be called "%s"', called), hint = 'Give another name as option "as".';
@@ -77,18 +79,22 @@ begin
 end $$;
 
 -- A seeded sample of whole patients. `coded` is what distances compare; `given` is what a query would pass.
-create or replace function cbidr_engine.cases_of(collection int, at_most int, seed int, labelled boolean)
-returns table (id bigint, label text, patient text, coded jsonb, given jsonb)
+-- With `labelled` only rows that have a label, and with `tagged` only those whose concepts are known.
+create or replace function cbidr_engine.cases_of(
+    collection int, at_most int, seed int, labelled boolean, tagged boolean, among bigint[])
+returns table (id bigint, label text, patient text, coded jsonb, given jsonb, concepts text[])
 language plpgsql stable set search_path from current as $$
 declare
     c cbidr_engine.collection := collection_for_worker(collection);
     attributes jsonb := fitted(c, c.attributes);
     label_value text := case when c.label is null then 'null::text' else label_sql(c) end;
+    concepts_value text := case when c.concepts is null then 'null::text[]' else concepts_sql(c) end;
 begin
     return query execute format($sql$
         select * from (
-            select s.%1$I::bigint, %2$s, %3$s, to_jsonb(array[%4$s]::jsonb[]), to_jsonb(array[%5$s]::jsonb[]) from only %6$s s
-            where s.%1$I is not null and (%2$s is not null or not $4)
+            select s.%1$I::bigint, %2$s, %3$s, to_jsonb(array[%4$s]::jsonb[]), to_jsonb(array[%5$s]::jsonb[]), %7$s from only %6$s s
+            where s.%1$I is not null and (%2$s is not null or not $4) and (not $5 or %7$s is not null)
+              and ($6 is null or s.%1$I = any($6))
             order by hashtextextended(coalesce(%3$s, s.%1$I::text), $3), hashint8extended(s.%1$I, $3) limit $2
         ) as sample order by 1
         $sql$, c.key, label_value, patient_sql(c),
@@ -97,8 +103,8 @@ begin
                     when 'caseless' then text_sql('caseless', format('s.%I', a->>'name'))
                     when 'set' then members_sql(a, format('s.%I', a->>'name'))
                     else format('s.%I::%s', a->>'name', scratch_type(a)) end), ', ')
-         from jsonb_array_elements(attributes) a), c.source)
-    using attributes, at_most, seed, labelled;
+         from jsonb_array_elements(attributes) a), c.source, concepts_value)
+    using attributes, at_most, seed, labelled, tagged, among;
 end $$;
 
 create or replace function cbidr_engine.add_for_tuning(collection int, name text) returns void
@@ -129,7 +135,7 @@ begin
     return d.id;
 end $$;
 
--- `choice` is {"descriptor", "weights", "attribute_weights": a list}, or null to undo.
+-- `choice` is {"descriptor", "weights", "attribute_weights": a list, "tagging"}, or null to undo.
 -- What tune added goes, unless something still uses it.
 create or replace function cbidr_engine.apply_tuning(collection int, choice jsonb) returns void
 language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
@@ -142,10 +148,11 @@ begin
     select * into stored from collections where id = c.id;
     for d in select * from descriptors x
              where x.collection = c.id and x.state = 'active'
-               and (stored.tuned->'added' ? x.name or (x.name = 'tuned' and x.recipe is not null))
+               and (stored.tuned->'added' ? x.name or (x.name in ('tuned', 'tagger') and x.recipe is not null))
              order by x.recipe is null
     loop
-        if d.name is distinct from choice->>'descriptor' and d.name is distinct from stored.configured->>'descriptor'
+        if (d.name in (choice->>'descriptor', choice->'tagging'->>'descriptor', choice->'tagging'->>'classifier',
+                       stored.configured->>'descriptor', stored.configured->'tagging'->>'classifier')) is not true
                 and not coalesce(choice->'criteria', '[]') || coalesce(stored.configured->'criteria', '[]')
                         @> jsonb_build_array(jsonb_build_object('descriptor', d.name))
                 and not exists (select from descriptors x where d.id = any(x.inputs) and x.state <> 'retired') then

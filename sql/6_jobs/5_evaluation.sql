@@ -1,5 +1,5 @@
 -- A fold is a scratch collection of the training patients, which only workers can read; the held-out rows are its uploads.
--- Its columns are id, label, patient, and a1, a2, ... for the attributes.
+-- Its columns are id, label, patient, concepts, and a1, a2, ... for the attributes.
 
 create or replace function cbidr_engine.scratch_type(attribute jsonb) returns text
 language sql stable
@@ -16,7 +16,7 @@ declare
     clinical text[] := array(select 'a' || generate_series(1, jsonb_array_length(original.attributes)));
 begin
     name := store('fold', nextval('worker_ids')::int);
-    execute format('create table %1$s (id bigint primary key, label text, patient text %2$s);'
+    execute format('create table %1$s (id bigint primary key, label text, patient text, concepts text[] %2$s);'
                    'revoke all on %1$s from public; grant update (label) on %1$s to cbidr_worker',
         name, (select string_agg(format(', a%s %s', n, scratch_type(a)), '' order by n)
                from jsonb_array_elements(original.attributes) with ordinality as listed(a, n)));
@@ -26,6 +26,7 @@ begin
     c.key := 'id';
     c.label := 'label';
     c.patient := 'patient';
+    c.concepts := 'concepts';
     -- As the user declared them; nothing that was fitted or tuned on all rows comes along.
     select coalesce(jsonb_agg(a - 'tuned' || jsonb_build_object('name', 'a' || n) order by n), '[]') into c.attributes
     from collections stored, jsonb_array_elements(stored.attributes) with ordinality as listed(a, n) where stored.id = parent;

@@ -84,6 +84,8 @@ def test_names_filters_and_settings(client, rows):
     assert (best.concept, best.score, best.name, best.semantic_type) == ("=mass", 1, "Mass", "Finding")
     client.configure("cases", {"tagging": {"k": 3, "threshold": 0}})
     assert scores(client, like_id=4) == scores(client, like_id=4, k=3, threshold=0) != scores(client, like_id=4, k=9)
+    client.configure("cases", {"tagging": {"method": "nearest"}})
+    assert [client.concepts("cases", like_id=4, k=k, threshold=0)[0].method for k in (None, 9)] == ["nearest", "vote"]
     client.configure("cases", {"tagging": None})
     assert scores(client, like_id=4, threshold=0) == scores(client, like_id=4, k=30, threshold=0)
 
