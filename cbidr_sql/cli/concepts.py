@@ -1,0 +1,162 @@
+"""`cbidr concepts`."""
+
+import base64
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import click
+import psycopg
+
+from cbidr_sql.cli.asking import Question, files_and_labels, prepare, query_options
+from cbidr_sql.cli.common import print_rows
+from cbidr_sql.cli.names import collection_named
+from cbidr_sql.cli.progress import progress_bar
+from cbidr_sql.cli.query import note, read_source
+from cbidr_sql.client import Client, Tag
+from cbidr_sql.errors import CbidrError, one_line
+from cbidr_sql.images.errors import NotAnImage
+from cbidr_sql.importing.folders import Directory
+from cbidr_sql.importing.report import Finding, Report
+
+COLUMNS = [field.name for field in fields(Tag)]
+LISTED_FOR_EACH_TAG = 5
+UPLOADS_AHEAD = 8  # the worker describes them while earlier ones are tagged
+UPLOAD_SECONDS = 600
+OF_ONE_IMAGE = ("like_id", "like_upload", "like_vector", "frame", "region", "relevant", "irrelevant", "sheet")
+
+
+@click.command("concepts")
+@click.option("--method", type=click.Choice(["nearest", "vote", "classifier", "blend"]), help="vote, unless tuned.")
+@click.option("--threshold", type=float, help="Give the tags that score this much. By default the expected F1 decides.")
+@click.option("--classifier", metavar="DESCRIPTOR", help="By default the tuned one, or the last that was trained.")
+@click.option("--blend", type=float, metavar="SHARE", help="The classifier's share in a blend.")
+@query_options
+def command(client: Client, output_format: str, **given: Any) -> None:
+    """Tag FILE, or the row --id, with concepts, and name the cases that each came from.
+
+    If FILE is a folder, print a line for each of its images, in ImageCLEF's run format: NAME|CONCEPT;CONCEPT.
+    No image joins the collection.
+    """
+    if given["file"] and given["file"].is_dir():
+        return _tag_folder(client, output_format, given)
+    if not any(given[key] is not None for key in ("file", "like_id", "like_upload", "like_vector", "relevant")):
+        raise click.UsageError("give one of FILE, a folder and --id")
+    sheet = given.pop("sheet")
+    question = prepare(client, clinical=(), **given)
+    tags = client.concepts(**{key: value for key, value in question.arguments.items() if key != "clinical"})
+    rows = [asdict(tag) for tag in tags]
+    if output_format == "table":
+        shown = ["concept", *["name"] * any(tag.name for tag in tags), "score"]
+        rows = [
+            {key: row[key] for key in shown} | {"cases": len(row["ids"]), "ids": row["ids"][:LISTED_FOR_EACH_TAG]}
+            for row in rows
+        ]
+    print_rows(rows, output_format, COLUMNS)
+    if not tags and given["threshold"] is None:
+        note("no tag is likely enough; --threshold 0 lists every candidate.")
+    if tags and tags[0].trained_on:
+        note("a model was trained on this case or its patient, so its own concepts weigh in.")
+    if sheet:
+        _draw(sheet, client, question, tags)
+
+
+def _adapt_shared_options() -> None:
+    """Tagging looks at the image alone, and takes a folder too."""
+    shared = {parameter.name: parameter for parameter in command.params}
+    command.params = [parameter for name, parameter in shared.items() if name not in ("clinical", "weights")]
+    shared["file"].type = click.Path(exists=True, path_type=Path)
+    assert isinstance(shared["k"], click.Option)
+    shared["k"].help = "How many cases vote. 30, unless tuned."
+
+
+_adapt_shared_options()
+
+
+def _draw(sheet: Path, client: Client, question: Question, tags: Sequence[Tag]) -> None:
+    from cbidr_sql.cli.sheet import save_sheet
+
+    drawn = dict.fromkeys(id for tag in tags for id in tag.ids[:LISTED_FOR_EACH_TAG])
+    details = files_and_labels(client, question.collection, drawn)
+    captions = {
+        id: "\n".join(
+            [details.get(id, {}).get("file") or f"id {id}", *(t.name or t.concept for t in tags if id in t.ids)]
+        )
+        for id in drawn
+    }
+    save_sheet(sheet, client, question, captions)
+
+
+def _tag_folder(client: Client, output_format: str, given: dict[str, Any]) -> None:
+    for key in OF_ONE_IMAGE:
+        if given.pop(key) is not None:
+            raise click.UsageError(f"--{key.removeprefix('like_')} does not go with a folder")
+    folder, table = given.pop("file"), collection_named(client, given.pop("name"))["collection"]
+    failed: list[str] = []
+
+    def fail(cause: str) -> None:
+        failed.append(cause)
+        note(cause)
+
+    listing = Report(lambda finding, item: fail(item) if finding is Finding.UNREADABLE else None)
+    files = sorted(name for name, _ in Directory(folder).files(listing))
+    found: dict[str, list[Tag]] = {}
+    for file, upload in _uploads(client, table, folder, files, fail):
+        try:
+            client.wait(table, upload, timeout=UPLOAD_SECONDS)
+            found[file] = client.concepts(table, like_upload=upload, **given)
+        except (psycopg.errors.DataException, psycopg.errors.ObjectNotInPrerequisiteState) as error:
+            if not str(error).startswith(f"upload {upload} "):  # else the fault is this image's
+                raise
+            fail(f"{file}: {one_line(error)}")
+    if not found:
+        raise CbidrError(f"{folder} holds no image that could be tagged")
+
+    if output_format == "table":
+        click.echo("\n".join(run_lines(found)))
+    else:
+        rows = [
+            {"file": file, "concepts": [t.concept for t in own], "scores": [t.score for t in own]}
+            for file, own in found.items()
+        ]
+        print_rows(rows, output_format)
+    if seen := sum(own[0].trained_on for own in found.values() if own):
+        note(f"a model was trained on {seen:,} of these images, so their own concepts weigh in.")
+    if failed:
+        raise CbidrError(f"{len(failed):,} files could not be tagged, and are left out")
+
+
+def _uploads(
+    client: Client, table: str, folder: Path, files: Sequence[str], fail: Callable[[str], None]
+) -> Iterator[tuple[str, int]]:
+    """Each image's upload. Files that are no images are passed over."""
+    ahead: deque[tuple[str, int]] = deque()
+    with progress_bar() as bar:
+        for file in bar.track(files, description="Tagging"):
+            try:
+                image = read_source(folder / file, None, None).image
+            except (CbidrError, OSError) as error:
+                if not isinstance(error.__cause__, NotAnImage):
+                    fail(one_line(error))
+                continue
+            assert isinstance(image, bytes)
+            ahead.append((file, client.submit(table, "upload", {"image": base64.b64encode(image).decode()})))
+            if len(ahead) > UPLOADS_AHEAD:
+                yield ahead.popleft()
+        yield from ahead
+
+
+def run_lines(found: Mapping[str, Sequence[Tag]]) -> list[str]:
+    """An image goes by its name without the ending or, where several share that, by its path."""
+    names = {file: PurePosixPath(file.removesuffix(".gz")).stem for file in found}
+    counts = Counter(names.values())
+    lines = []
+    for file, tags in found.items():
+        parts = [names[file] if counts[names[file]] == 1 else file, *(tag.concept for tag in tags)]
+        for part in parts:
+            if {"|", ";"} & set(part) or not part.isprintable():
+                raise CbidrError(f"the run format cannot hold {part!r}; use --format csv or json")
+        lines.append(f"{parts[0]}|{';'.join(parts[1:])}")
+    return lines
