@@ -31,7 +31,7 @@ class Network:
     features: Features
     fingerprint: str
     step: Square
-    unit: bool
+    unit: bool = True
 
     def describe(self, inputs: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         features = self.features(np.stack(inputs))
