@@ -75,6 +75,19 @@ def test_the_preset(db, url, client, films):
     assert lesion(db, 5) == (None, None, None)  # never the old image's
 
 
+def test_a_lesion_shows_only_to_those_who_may_see_its_image(db, url, client, films):
+    others = upload(client, url, drawn(5))
+    db.execute(
+        "grant select (id, dx) on cases to cbidr_reader; alter table cases enable row level security;"
+        "create policy early on cases using (id < 5); set role cbidr_reader"
+    )
+    with refused("42501", "mammogram_location"):
+        lesion(db, 4)
+    db.execute("reset role; grant select on cases to cbidr_reader; set role cbidr_reader")
+    assert lesion(db, 4)[:2] == pytest.approx((60, 300), abs=4)
+    assert lesion(db, 5) == lesion(db, f"upload => {others}") == (None, None, None)
+
+
 def test_each_family_alone_is_its_part_of_the_content(url, client, films):
     families = [f"mammogram_{name}" for name in ("glcm", "tamura", "hu", "histogram")]
     for name in families:

@@ -39,6 +39,33 @@ def test_the_drawn_parts_are_found_at_any_size(finder, zoom):
     assert 10 < radius < 50
 
 
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_the_dark_fat_of_a_digital_image_belongs_to_the_breast(mirrored):
+    grey = np.zeros((HEIGHT, WIDTH), np.uint8)
+    for axes, level in (((250, 230), 150), ((246, 226), 20)):  # skin, fat
+        cv2.ellipse(grey, (0, 256), axes, 0, 0, 360, level, cv2.FILLED)
+    whole = np.kron(grey > 0, np.ones((2, 2), bool))
+    cv2.fillPoly(grey, [np.array([(40, 256), (170, 140), (170, 372)])], 170)  # glands, widest towards the nipple
+    grey[20:30, 320:370] = 255
+    mammogram = prepare(Picture(grey[:, ::-1] if mirrored else grey))
+    assert mammogram.mirrored == mirrored
+    assert (mammogram.breast != whole).sum() < 0.03 * whole.sum()
+
+
+def test_a_fogged_film_on_black_padding_is_not_all_breast():
+    plain, padded = (np.pad(film(), ((0, 0), (56, 56)), constant_values=level) for level in (8, 0))
+    padded[padded > 0] = 30 + 0.8 * padded[padded > 0]
+    assert prepare(Picture(padded)).breast.mean() == pytest.approx(prepare(Picture(plain)).breast.mean(), abs=0.02)
+
+
+def test_raw_counts_are_prepared_as_their_attenuation():
+    counts = (16000 * np.exp(-(film(marks=False) / 50))).astype(np.uint16)
+    raw = {"PresentationIntentType": "FOR PROCESSING", "PixelIntensityRelationship": "LIN"}
+    mammogram, expected = prepare(dicom(counts, photometric="MONOCHROME1", **raw)), prepare(Picture(film(marks=False)))
+    assert np.corrcoef(mammogram.film[expected.tissue], expected.film[expected.tissue])[0, 1] > 0.99
+    assert mammogram.lesion("convergence") == pytest.approx(expected.lesion("convergence"), abs=4)
+
+
 def test_a_mirrored_film_is_prepared_alike():
     left, right = prepare(Picture(film())), prepare(Picture(film()[:, ::-1]))
     assert (left.mirrored, right.mirrored) == (False, True)
@@ -59,6 +86,8 @@ def test_laterality_decides_unless_the_picture_plainly_differs():
     ("attributes", "removed"),
     [
         ({"ViewPosition": "CC"}, False),
+        ({"ViewPosition": "LCC"}, False),
+        ({"ViewPosition": "LMLO"}, True),
         ({"ViewCodeSequence": [item(CodeValue="399162004")]}, False),
         ({"ViewCodeSequence": [item(CodeValue="R-10226")]}, True),
         ({"ViewPosition": ["CC", "MLO"], "ImageLaterality": ["L", "R"]}, True),

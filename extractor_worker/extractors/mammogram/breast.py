@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
-from cbidr_sql.images.picture import Display
+from cbidr_sql.images.picture import Display, Pixels
 from cbidr_sql.images.regions import Mask
 
 SKIN_LEVEL, CORE_LEVEL = 0.07, 0.4  # shares of the way from the background's grey to the tissue's
 LEAST_DEPTH = 5  # the radius of the largest disc that fits into a breast
+SHARP_SKIN = 0.15  # of the tissue's grey: on film, the skin fades to less than this
+BOXY = 0.93  # what fills more of its box is a film on black padding, not a breast
 EDGE_SHARE = 0.15  # of the breast's width, compared on either side
 
 
@@ -25,6 +27,8 @@ def find_breast(grey: Display) -> Mask | None:
         return None
     bright = smooth[film] > threshold_otsu(smooth[film])
     background, tissue = np.percentile(smooth[film][~bright], 30), np.median(smooth[film][bright])
+    if (breast := _on_black(smooth, float(tissue))) is not None:
+        return breast
 
     # The skin is darker than a label that it touches, so the two are apart at the higher level.
     solid = smooth > background + CORE_LEVEL * (tissue - background)
@@ -52,6 +56,18 @@ def grown(mask: Mask, radius: int) -> Mask:
 def depth(mask: Mask) -> NDArray[Any]:
     """Each pixel's distance from the nearest one outside the mask or the picture."""
     return cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)[1:-1, 1:-1]
+
+
+def _on_black(smooth: Pixels, tissue: float) -> Mask | None:
+    """A digital unit blacks out the air and brightens the skin. Its fat is as dark as a film's background."""
+    part = _deepest_part(_opened(ndimage.binary_fill_holes(smooth > 0), 5))
+    if part is None:
+        return None
+    _, _, width, height = cv2.boundingRect(part.astype(np.uint8))
+    if part.sum() > BOXY * width * height:
+        return None
+    skin = part & grown(~part, 3) & ~grown(~part, 1)
+    return part if np.percentile(smooth[skin], 20) >= SHARP_SKIN * tissue else None
 
 
 def _disc(radius: int) -> NDArray[Any]:

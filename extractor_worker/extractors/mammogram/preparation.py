@@ -1,5 +1,6 @@
 """From a picture to a prepared mammogram: chest wall on the left, breast alone, denoised, equalised, muscle removed."""
 
+import re
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -7,8 +8,9 @@ import cv2
 import numpy as np
 
 from cbidr_sql.images.formats.reader import Header
-from cbidr_sql.images.picture import Display, Picture
+from cbidr_sql.images.picture import Display, Picture, Pixels
 from cbidr_sql.images.regions import Mask
+from cbidr_sql.images.tones import ramp
 from extractor_worker.extractors.classic.histograms import grey_of
 from extractor_worker.extractors.mammogram import lesions, registration
 from extractor_worker.extractors.mammogram.breast import find_breast, lean
@@ -19,7 +21,7 @@ VERSION = 1  # part of each fingerprint: raise it whenever the same file would b
 SIDE = 1024  # every film is worked on at this long side, so that pixel sizes mean the same on all
 COARSE = 4  # outlines, lines and masses are sought at this fraction of it
 PLAIN_LEAN = 0.3  # from here on, the picture overrules the laterality: archives hold mirrored films
-FROM_ABOVE = ("CC", "XCC", "XCCL", "XCCM", "FB")  # views that show no wedge of muscle
+FROM_ABOVE = re.compile("CC|^FB$")  # views with no wedge of muscle; devices also write LCC, XCCL, CCID and the like
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,7 @@ def equalise(grey: Display, inside: Mask) -> Display:
 def _prepare(picture: Picture) -> Mammogram:
     whole = picture.origin.picture if picture.origin else picture
     size, notes = (whole.width, whole.height), {}
-    film = _working(whole.display)
+    film = _attenuation(whole.values) if _is_raw(whole) else _working(grey_of(whole.display))
     mirrored, notes["side"] = _wall_is_right(_coarse(film), whole.header)
     film = np.ascontiguousarray(film[:, ::-1]) if mirrored else film
     denoised = np.asarray(cv2.medianBlur(film, 3), np.uint8)
@@ -107,7 +109,7 @@ def _prepare(picture: Picture) -> Mammogram:
         notes["breast"] = "no breast found: the whole picture is used"
     else:
         breast = tissue = cv2.resize(255 * outline.astype(np.uint8), film.shape[::-1]) > 127
-        if whole.header and whole.header.view in FROM_ABOVE:
+        if whole.header and FROM_ABOVE.search(whole.header.view or ""):
             notes["muscle"] = f"none on view {whole.header.view}"
         elif line := find_pectoral(coarse, outline):
             line = Line(line.angle, COARSE * line.offset + (COARSE - 1) / 2 * (np.cos(line.angle) + np.sin(line.angle)))
@@ -124,8 +126,25 @@ def _prepare(picture: Picture) -> Mammogram:
     return Mammogram(size, mirrored, notes, film, breast, contour, denoised, enhanced, line, tissue, given)
 
 
-def _working(display: Display) -> Display:
-    grey = grey_of(display)
+def _is_raw(picture: Picture) -> bool:
+    """Whether its values count the X-rays that came through."""
+    tags = picture.header.tags if picture.header else {}
+    return (
+        picture.display.ndim == 2
+        and tags.get("PresentationIntentType") == "FOR PROCESSING"
+        and tags.get("PixelIntensityRelationship") == "LIN"
+        and tags.get("PixelIntensityRelationshipSign", 1) == 1
+    )
+
+
+def _attenuation(counts: Pixels) -> Display:
+    """A breast lets only a few percent through, so on a linear scale all of it is one white."""
+    levels = -np.log(np.fmax(_working(counts), 1))
+    air, densest = np.percentile(levels, (0.5, 99.5))
+    return ramp(levels, air, densest)
+
+
+def _working(grey: Pixels) -> Pixels:
     scale = SIDE / max(grey.shape)
     height, width = (COARSE * max(round(length * scale / COARSE), 8) for length in grey.shape)
     return np.asarray(
