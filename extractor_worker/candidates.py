@@ -75,8 +75,9 @@ def on_those_left_out(vectors: Callable[[Ids], Floats], trained_on: Ids, model: 
     def trials(cases: Cases, seed: int) -> list[Trial]:
         unseen = ~np.isin(cases.patients, cases.patients[np.isin(cases.ids, trained_on)])
         lines = vectors(cases.ids)
-        splits = [(kept, held_out[unseen[held_out]]) for kept, held_out in inner_splits(cases, seed)]
-        return [trial(split, lines[split[0]], lines[split[1]]) for split in splits if len(split[1])]
+        present = ~np.isnan(lines[:, 0])
+        splits = [(kept[present[kept]], asked[(unseen & present)[asked]]) for kept, asked in inner_splits(cases, seed)]
+        return [trial(split, lines[split[0]], lines[split[1]]) for split in splits if all(map(len, split))]
 
     return Candidate(vectors, trials, model)
 

@@ -128,3 +128,8 @@ def test_steps(db, url, films, tmp_path):
     assert (alone["chest_wall"], alone["region"], alone["registered_circle"]) == ("right", "given", None)
     assert "no row 99" in error_of("steps", "cases", "--id", 99, "--database", url)
     assert "give --id" in error_of("steps", "cases", status=2)
+
+
+def test_tune_weighs_a_network_that_some_rows_lack(url, client, films):
+    finished(client, url, "train", method="cnn", epochs=1)
+    assert finished(client, url, "tune")["cases"] == 14
