@@ -19,7 +19,6 @@ from benchmarks.lung.peers import ClusterIndex, Numbers
 from benchmarks.lung.queries import SPLITS, K, Query, Slice, figures, queries_for, slices_of
 from benchmarks.setting import database, folder_options
 from cbidr_sql.client import Client
-from cbidr_sql.client.reranking import rerank
 from extractor_worker.evaluation.metrics import interval
 from extractor_worker.extractors.lung import trained
 
@@ -54,7 +53,7 @@ def by_product(client: Client, query: Query) -> dict[str, list[int]]:
     with suppress(psycopg.errors.DataException):  # no lung is found in it
         asked: dict[str, Any] = {"like_upload": client.upload("cases", query.slice.file), "among": query.among}
         found |= {way: client.search("cases", descriptor=name, **asked) for way, name in descriptors.items()}
-        found["embeddings, re-ranked"] = rerank(client, "cases", **asked)
+        found["embeddings, re-ranked"] = client.rerank("cases", **asked)
     return {way: [row.id for row in rows] for way, rows in found.items()}
 
 

@@ -8,8 +8,7 @@ import click
 
 from cbidr_sql.cli.asking import files_and_labels, prepare, query_options
 from cbidr_sql.cli.common import print_rows
-from cbidr_sql.client import Client
-from cbidr_sql.client.reranking import Rescored, rerank
+from cbidr_sql.client import Client, Rescored
 
 COLUMNS = ["rank", "id", "file", "label", *(field.name for field in fields(Rescored)[2:])]
 CAPTION = "{rank}. {name}\nscore {score:.3f}\ncontour {contour:.3f}, detail {detail:.3f}"
@@ -25,7 +24,7 @@ def command(client: Client, sheet: Path | None, output_format: str, **given: Any
     if given["like_vector"] is not None:
         raise click.UsageError("the pair networks need an image: give FILE or --id, not --vector")
     question = prepare(client, **given)
-    answer = rerank(client, **question.arguments)
+    answer = client.rerank(**question.arguments)
     details = files_and_labels(client, question.collection, (row.id for row in answer))
     rows = [{column: (asdict(row) | details.get(row.id, {})).get(column) for column in COLUMNS} for row in answer]
     print_rows(rows, output_format, COLUMNS)

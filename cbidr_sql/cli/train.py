@@ -38,8 +38,8 @@ def command(
     """Train a descriptor on collection NAME.
 
     METHOD is probe (seconds to minutes, on the stored descriptors) or margin (fine-tunes a network), which learn from
-    the labels, or multilabel, which learns from the concepts. Each has further options, such as --batch-size 16;
-    docs/learning.md and docs/concepts.md list them, and so does the error for an unknown one.
+    the labels; multilabel, for concepts; cnn, sae or dbn, for mammograms; or wssln, for lung CT. Each has further
+    options, such as --batch-size 16. The manual lists them, and so does the error for an unknown one.
     """
     options |= {"as": called, "inputs": inputs or None, "patches": patches and table_name(client, patches)}
     print_report(run_job(client, table_name(client, name), "train", _method_options(further) | options), output_format)

@@ -9,10 +9,22 @@ from psycopg.rows import RowFactory, class_row, dict_row, scalar_row
 
 from cbidr_sql.client import startup
 from cbidr_sql.client.arguments import Query, as_vector, named
-from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Opinion, Pair, Tag
+from cbidr_sql.client.results import Alternative, Diagnosis, Fused, Match, Neighbour, Opinion, Pair, Rescored, Tag
 from cbidr_sql.database import named_url
 
-__all__ = ["Alternative", "Client", "Diagnosis", "Fused", "Match", "Neighbour", "Opinion", "Pair", "Query", "Tag"]
+__all__ = [
+    "Alternative",
+    "Client",
+    "Diagnosis",
+    "Fused",
+    "Match",
+    "Neighbour",
+    "Opinion",
+    "Pair",
+    "Query",
+    "Rescored",
+    "Tag",
+]
 
 Row = TypeVar("Row")
 
@@ -210,6 +222,12 @@ class Client:
     def opinion(self, collection: str, **query: Unpack[Query]) -> Opinion | None:
         """None if no labelled row is selected. It takes neither `group_by` nor `exact`."""
         return next(iter(self._call("opinion", class_row(Opinion), collection=collection, **query)), None)
+
+    def rerank(self, collection: str, **arguments: Any) -> list[Rescored]:
+        """Takes the procedure's arguments, which docs/lung-ct.md lists. Fails inside a transaction."""
+        self.ensure_worker()
+        (job,) = self._run("call cbidr.{}({})", "rerank", scalar_row, collection=collection, **arguments).fetchall()
+        return self._call("reranked", class_row(Rescored), collection=collection, job=job)
 
     def train(self, collection: str, method: str, name: str | None = None, **options: Any) -> dict[str, Any]:
         """Submit the job, wait for it, and return its result. docs/learning.md has the options."""

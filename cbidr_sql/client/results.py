@@ -96,3 +96,15 @@ class Opinion:
     distance: str
     ids: list[int]
     trained_on: bool
+
+
+@dataclass(frozen=True)
+class Rescored:
+    """A row of `cbidr.reranked`."""
+
+    rank: int
+    id: int
+    score: float
+    contour: float
+    detail: float
+    search_rank: int

@@ -117,6 +117,8 @@ def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
         if (d.recipe["method"] == "probe" if d.recipe else d.extractor in (None, name)) and name != training.TUNED
     ]
     fusion = [FUSION] if fusing.in_force(material) else []
+    if FUSION in (named or []) and not fusion:
+        raise JobFailed("the collection has no fusion of several descriptors; cbidr.configure sets its criteria")
     listed = named or [*fusion, default, *(name for name in quick if name not in material.tuned.get("added", []))]
     variants = [TUNE] * options.get("tune", tuned and not named) + [
         TUNE if name == training.TUNED else name for name in listed

@@ -134,8 +134,9 @@ begin
     c.settings := jsonb_build_object('distance', 'euclidean', 'weights', '[0.5, 0.5]'::jsonb, 'descriptor',
         (select name from descriptors where collection = c.id order by place limit 1)) || stored.preset;
     c.untuned := overridden(c.settings, stored.configured);
-    -- Tuned weights belong to the tuned descriptor, or criteria.
+    -- Tuned weights belong to the tuned descriptor with Euclidean distance, or to the tuned criteria.
     c.settings := case when stored.configured ? 'auto' or stored.configured->'descriptor' <> stored.tuned->'descriptor'
+                         or (stored.configured->>'distance' <> 'euclidean' and not stored.tuned ? 'criteria')
                          or stored.configured->'criteria' <> coalesce(stored.tuned->'criteria', 'null') then c.untuned
                        else overridden(overridden(c.settings, stored.tuned - '{add,added,tagging}'::text[]), stored.configured) end;
     c.attributes := '[]';

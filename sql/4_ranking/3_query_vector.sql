@@ -88,6 +88,9 @@ begin
         return stored.v;
     end if;
     select * into job from jobs j where j.id = $2;
+    if job.state = 'done' and not required and stored.upload is null and (r.descriptor).fingerprint is null then
+        return null;  -- no row had anything to fit it on
+    end if;
     raise object_not_in_prerequisite_state using
         message = format('upload %s %s', id, case
             when job.state = 'failed' then 'could not be described: ' || job.message

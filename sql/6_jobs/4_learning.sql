@@ -26,7 +26,8 @@ begin
             or not (select labelled from train_methods where name = method)) is not true then
         perform label_sql(c), descriptor_of(c, c.settings->>'descriptor');
     end if;
-    perform descriptor_of(c, x) from unnest(members(options->'descriptors') || members(options->'inputs')) x;
+    perform descriptor_of(c, x) from unnest(members(options->'descriptors') || members(options->'inputs')) x
+    where (x = 'fusion' and job = 'evaluate') is not true;
     if options ? 'patches' then
         patches := collection_of((options->>'patches')::regclass);
         perform label_sql(patches);

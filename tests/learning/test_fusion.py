@@ -66,6 +66,7 @@ def test_tune_follows_the_users_judgements_and_leaves_configured_criteria(db, ur
     assert finished(client, url, "tune", relevance=near)["criteria"][0]["weight"] >= 0.9
     client.configure("cases", {"criteria": CRITERIA})
     assert finished(client, url, "tune")["criteria"] == client.collections()[0]["criteria"] == CRITERIA
+    assert finished(client, url, "evaluate", descriptors=["fusion"], test_fraction=0.1)["variant"] == "fusion"
 
 
 def test_learning_can_leave_one_criterion_of_many():

@@ -29,6 +29,11 @@ def test_tune_chooses_and_can_be_undone(db, url, client):
         best = client.search("cases", **query)[0]
         assert (best.descriptor, best.weights) == ("v", [0.5, 0.5])
 
+    client.configure("cases", {"distance": "cityblock"})
+    best = client.search("cases", like_id=1)[0]
+    assert (best.descriptor, best.distance) == ("v", "cityblock")
+    client.configure("cases", {"distance": None})
+
     with refused("2BP01", "dx"):
         client.attach("cases", label="side")
     client.configure("cases", {"weights": [1, 3], "attribute_weights": {"sign": 1}})

@@ -10,7 +10,6 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from cbidr_sql.client import Client
-from cbidr_sql.client.reranking import rerank
 from cbidr_sql.images.decoding import decode
 from cbidr_sql.images.frames import split_frames
 from extractor_worker.engine import Engine
@@ -111,7 +110,7 @@ def test_training_again_and_refusals(db, client, url):
     assert "cannot be called" in jobs[long]["message"]
     assert "of 2 rows, 1 show lung" in jobs[hopeless]["message"]
     with working(url), refused("55000", "photos has no pair networks"):
-        rerank(client, "photos", like_id=2)
+        client.rerank("photos", like_id=2)
 
 
 @pytest.mark.parametrize("layer", ["configured", "tuned"])
@@ -170,11 +169,11 @@ def test_rerank_gives_the_pair_networks_scores(db, client, url, tmp_path):
             candidates = [match.id for match in client.search("ct", k=8, **asked)]
             scores = networks.similarities(query, list(map(view, candidates))) @ [0.8, 0.2]
             best = np.argsort(-scores)[:3]
-            answer = rerank(client, "ct", alpha=0.8, k=3, candidates=8, **asked)
+            answer = client.rerank("ct", alpha=0.8, k=3, candidates=8, **asked)
             assert [(row.id, row.search_rank) for row in answer] == [(candidates[n], n + 1) for n in best]
             assert [row.score for row in answer] == pytest.approx(scores[best], abs=1e-6)
 
-        assert rerank(client, "ct", like_id=50, among=[]) == []
+        assert client.rerank("ct", like_id=50, among=[]) == []
         rows = cbidr_json("--database", url, "rerank", "ct", file, "--group-by", "patient", "--alpha", 0)
         assert len({row["id"] // 100 for row in rows}) == 10
         assert all(row["score"] == row["detail"] for row in rows)
@@ -189,9 +188,9 @@ def test_rerank_gives_the_pair_networks_scores(db, client, url, tmp_path):
             ("55000", "nothing to describe", {"like_id": 2}),
         ]:
             with refused(state, naming):
-                rerank(client, "ct", **{"like_id": 50} | arguments)
+                client.rerank("ct", **{"like_id": 50} | arguments)
         with refused("2D000", "cbidr.rerank"), db.transaction():
-            rerank(client, "ct", like_id=50)
+            client.rerank("ct", like_id=50)
 
 
 def test_rerank_keeps_to_the_callers_rights(db, client, url):
