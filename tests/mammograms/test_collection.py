@@ -133,3 +133,13 @@ def test_steps(db, url, films, tmp_path):
 def test_tune_weighs_a_network_that_some_rows_lack(url, client, films):
     finished(client, url, "train", method="cnn", epochs=1)
     assert finished(client, url, "tune")["cases"] == 14
+
+
+def test_an_upload_is_searched_although_no_row_has_a_lesion(db, url, client):
+    db.execute("create table cases (id int primary key, image bytea)")
+    for id in (1, 2):
+        db.execute("insert into cases values (%s, %s)", [id, png(np.full((64, 64), 40 * id, np.uint8))])
+    client.attach("cases", descriptors=[])
+    client.apply_preset("cases", "mammogram")
+    drain(url)
+    assert {row.id for row in client.search("cases", like_upload=upload(client, url, drawn(1)))} == {1, 2}
