@@ -41,7 +41,10 @@ def untuned(material: Material) -> dict[str, Any]:
         select to_jsonb(tagging_for(jsonb_populate_record(c, '{"tuned": {}}'), null, false)) - 'distance'
         from collections c where id = %s"""
     setting = dict(material.engine.connection.execute(query, [material.collection]).fetchall()[0][0])
-    classifier = setting["classifier"] or next(iter(classifiers(material)), None)
+    known = classifiers(material)
+    if setting["blend"] and setting["classifier"] not in (None, *known):
+        raise JobFailed(f'the configured "{setting["classifier"]}" is no classifier any more')
+    classifier = setting["classifier"] or next(iter(known), None)
     return setting | {"descriptor": material.default, "classifier": classifier if setting["blend"] else None}
 
 

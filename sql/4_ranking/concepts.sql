@@ -14,6 +14,14 @@ language sql immutable parallel safe
 return case when settings ? 'blend' then '{"method": "blend"}' when settings ? 'classifier' then '{"method": "classifier"}'
             else '{}' end::jsonb || coalesce(settings, '{}');
 
+-- A classifier is a descriptor whose model names a concept for each component.
+create or replace function cbidr_engine.classifiers(collection int) returns table (id int, name text, parameters jsonb)
+language sql stable parallel safe as $$
+    select d.id, d.name, m.parameters
+    from descriptors d join models m on m.descriptor = d.id and m.in_use and m.parameters ? 'concepts'
+    where d.collection = $1 and d.state = 'active'
+$$;
+
 -- What tune chose gives way to what the user `wants`, and goes whole if that is another descriptor, distance or classifier.
 -- Nor does it serve a `bare` vector, or a caller who may not read all that it was learned from.
 create or replace function cbidr_engine.tuned_tagging(stored cbidr_engine.collections, wants jsonb, bare boolean) returns jsonb
@@ -22,7 +30,11 @@ declare
     tuned jsonb := stored.tuned->'tagging';
 begin
     if tuned is null or bare or not may_read_all(stored.id)
-            or exists (select from unnest('{descriptor,distance,classifier}'::text[]) key where wants->key <> tuned->key) then
+            or exists (select from unnest('{descriptor,distance,classifier}'::text[]) key
+                       where wants ? key and wants->key is distinct from tuned->key) then
+        return '{}';
+    -- Another kind of model may have been trained under its classifier's name since.
+    elsif tuned ? 'classifier' and not exists (select from classifiers(stored.id) where name = tuned->>'classifier') then
         return '{}';
     elsif stored.configured ?| '{descriptor,distance,auto}' then
         tuned := tuned - '{descriptor,distance}'::text[];
@@ -43,7 +55,11 @@ begin
         perform check_tagging(given - '{descriptor,distance}'::text[]);
     end if;
     t := jsonb_populate_record(t, '{"method": "vote"}' || tuned_tagging(stored, wants, bare) || wants);
-    if t.method = 'nearest' and arguments.k > 1 and arguments.method is null then
+    -- What was tuned for searches knows the label, and nothing of the concepts.
+    if t.descriptor is null and stored.tuned ? 'descriptor' and not stored.configured ? 'auto' then
+        t.descriptor := (inspect(stored)).untuned->>'descriptor';
+    end if;
+    if t.method = 'nearest' and t.k > 1 and arguments.method is null and (arguments.k is not null or not wants ? 'method') then
         t.method := 'vote';
     elsif (t.method = 'nearest' and arguments.k > 1) or (t.method <> 'blend' and arguments.blend is not null)
             or (t.method in ('nearest', 'vote') and arguments.classifier is not null) then
@@ -106,7 +122,6 @@ begin
     return voters;
 end $$;
 
--- A classifier is a descriptor whose model names a concept for each component.
 -- Without a name, it is the `preferred` descriptor if that is one, or else the last that was trained.
 create or replace function cbidr_engine.classifier_of(c cbidr_engine.collection, inout name text, preferred int, out parameters jsonb)
 language plpgsql stable as $$
@@ -118,10 +133,8 @@ begin
             message = format('permission denied for the classifiers of %s', c.source),
             hint = 'They were learned from all rows and columns, so they need them all. Use the method vote.';
     end if;
-    select d.name, m.parameters into name, parameters
-    from descriptors d join models m on m.descriptor = d.id and m.in_use and m.parameters ? 'concepts'
-    where d.collection = c.id and d.state = 'active' and d.name = coalesce(wanted, d.name)
-    order by d.id = preferred desc, d.id desc limit 1;
+    select x.name, x.parameters into name, parameters from classifiers(c.id) x
+    where x.name = coalesce(wanted, x.name) order by x.id = preferred desc, x.id desc limit 1;
     if not found then
         raise undefined_object using
             message = format('collection %s has no classifier%s', c.source, ' "' || wanted || '"'),
@@ -136,7 +149,7 @@ declare
     model record := classifier_of(r.collection, classifier, (r.descriptor).id);
     own request;
     p prediction;
-    held_out boolean;
+    trained boolean;
 begin
     if subject.like_vector is not null and model.name <> (r.descriptor).name then
         raise invalid_parameter_value using
@@ -149,15 +162,14 @@ begin
     p.probabilities := own.vector::real[];
     p.thresholds := numbers(model.parameters->'thresholds');
     -- A cross-fitted one answers for a training image as if it had never seen that patient.
-    held_out := model.parameters ? 'cross_fitted';
-    if held_out and r.own_id is not null then
-        execute format('select exists (select from %s where id = $1)', store('trained', (own.descriptor).id)) into held_out using r.own_id;
-    end if;
-    if held_out then
-        p.trained_on := false;
-    else
-        own.k := 5;
-        p.trained_on := was_trained_on(own, nearest(own));
+    if not model.parameters ? 'cross_fitted' then
+        -- Different images can have equal probabilities, so the voters' descriptor looks for the same image.
+        r := bare(by_descriptor(r, (r.descriptor).name, 'euclidean'));
+        r.k := 5;
+        p.trained_on := was_trained_on(bare(own), nearest(r));
+    elsif r.own_id is not null then
+        execute format('select exists (select from %s where id = $1)', store('trained', (own.descriptor).id)) into trained using r.own_id;
+        p.trained_on := not trained and was_trained_on(bare(own), null);
     end if;
     return p;
 end $$;
