@@ -1,10 +1,11 @@
 """`cbidr concepts`."""
 
 import base64
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,13 +19,17 @@ from cbidr_sql.cli.query import note, read_source
 from cbidr_sql.client import Client, Tag
 from cbidr_sql.errors import CbidrError, one_line
 from cbidr_sql.images.errors import NotAnImage
+from cbidr_sql.images.headers import HEAD_BYTES, recognise
+from cbidr_sql.importing.catalogue import _EXTENSION, _stem
 from cbidr_sql.importing.folders import Directory
 from cbidr_sql.importing.report import Finding, Report
 
 COLUMNS = [field.name for field in fields(Tag)]
 LISTED_FOR_EACH_TAG = 5
+MAX_RUN_TAGS = 100  # ImageCLEF refuses a run with more for an image
 UPLOADS_AHEAD = 8  # the worker describes them while earlier ones are tagged
 UPLOAD_SECONDS = 600
+ENDS_A_FIELD = re.compile(r"[|\x00-\x1f\x7f-\x9f\u2028\u2029]")  # or would steer a terminal
 OF_ONE_IMAGE = ("like_id", "like_upload", "like_vector", "frame", "region", "relevant", "irrelevant", "sheet")
 
 
@@ -115,7 +120,8 @@ def _tag_folder(client: Client, output_format: str, given: dict[str, Any]) -> No
         raise CbidrError(f"{folder} holds no image that could be tagged")
 
     if output_format == "table":
-        click.echo("\n".join(run_lines(found)))
+        for line in run_lines(found, fail):
+            click.echo(line)
     else:
         rows = [
             {"file": file, "concepts": [t.concept for t in own], "scores": [t.score for t in own]}
@@ -136,9 +142,14 @@ def _uploads(
     with progress_bar() as bar:
         for file in bar.track(files, description="Tagging"):
             try:
+                with (folder / file).open("rb") as stream:
+                    known = recognise(stream.read(HEAD_BYTES))
+                if not known and not _EXTENSION.search(file):
+                    continue
                 image = read_source(folder / file, None, None).image
             except (CbidrError, OSError) as error:
-                if not isinstance(error.__cause__, NotAnImage):
+                # A DICOM report is no image, but a .png that is none is broken.
+                if not (isinstance(error.__cause__, NotAnImage) and known):
                     fail(one_line(error))
                 continue
             assert isinstance(image, bytes)
@@ -148,15 +159,17 @@ def _uploads(
         yield from ahead
 
 
-def run_lines(found: Mapping[str, Sequence[Tag]]) -> list[str]:
+def run_lines(found: Mapping[str, Sequence[Tag]], fail: Callable[[str], None]) -> Iterator[str]:
     """An image goes by its name without the ending or, where several share that, by its path."""
-    names = {file: PurePosixPath(file.removesuffix(".gz")).stem for file in found}
+    names = {file: _stem(file.rpartition("/")[2]) for file in found}
     counts = Counter(names.values())
-    lines = []
+    if crowded := sum(len(tags) > MAX_RUN_TAGS for tags in found.values()):
+        note(f"a run holds {MAX_RUN_TAGS} tags for an image, so {crowded:,} images keep only their best.")
     for file, tags in found.items():
-        parts = [names[file] if counts[names[file]] == 1 else file, *(tag.concept for tag in tags)]
-        for part in parts:
-            if {"|", ";"} & set(part) or not part.isprintable():
-                raise CbidrError(f"the run format cannot hold {part!r}; use --format csv or json")
-        lines.append(f"{parts[0]}|{';'.join(parts[1:])}")
-    return lines
+        name = names[file] if counts[names[file]] == 1 else file
+        concepts = [tag.concept for tag in tags[:MAX_RUN_TAGS]]
+        unfit = [part for part in (name, *concepts) if ENDS_A_FIELD.search(part)] + [c for c in concepts if ";" in c]
+        if unfit:
+            fail(f"{file}: the run format cannot hold {unfit[0]!r}; use --format csv or json")
+        else:
+            yield f"{name}|{';'.join(concepts)}"

@@ -10,7 +10,6 @@ import pytest
 
 from cbidr_sql.cli.concepts import run_lines
 from cbidr_sql.client import Tag
-from cbidr_sql.errors import CbidrError
 from cbidr_sql.importing.tables.concept_lists import CONCEPT_LIST
 from tests.support.commands import cbidr, cbidr_json, error_of
 from tests.support.engine import one
@@ -36,6 +35,8 @@ def test_a_file_a_row_and_a_folder(client, db, url, tmp_path, monkeypatch):
     for name, content in [("a.png", png(30)), ("deeper/b.png", png(31)), ("c.png", png(32)), ("notes.txt", b"text")]:
         (folder / name).write_bytes(content)
     (folder / "cut.png").write_bytes(png(33)[:400])
+    (folder / "page.jpg").write_text("<html>Not found</html>")
+    (folder / "empty.log").touch()
 
     found = cbidr_json("concepts", "cases", folder / "a.png", "-k", 3, "--sheet", tmp_path / "sheet.png")
     assert [(tag["concept"], {id % 3 for id in tag["ids"]}) for tag in found] == [("C1", {0}), ("C2", {0})]
@@ -43,21 +44,32 @@ def test_a_file_a_row_and_a_folder(client, db, url, tmp_path, monkeypatch):
     assert "--threshold 0" in cbidr("concepts", "cases", "--id", 2, "--method", "nearest").stderr
     run = cbidr("concepts", "cases", folder, "-k", 3, status=1)
     assert run.stdout == "a|C1;C2\nc|\nb|C3\n"
-    assert ("cut.png" in run.stderr, "notes.txt" in run.stderr) == (True, False)
+    assert sorted(re.findall(r"\w+\.(?:png|jpg|txt|log)", run.stderr)) == ["cut.png", "page.jpg"]
     assert one(db, "select count(*) from cases") == 12
     assert "--id does not go" in error_of("concepts", "cases", folder, "--id", 1, status=2)
 
 
-def test_the_run_format_reads_back_or_is_refused():
-    lines = run_lines({"x/ROCO_1.jpg": tags("C0040405", "C0817096"), "v.nii.gz": tags("C0040405")})
+def lines_of(found):
+    return list(run_lines(found, pytest.fail))
+
+
+def test_the_run_format_reads_back():
+    lines = lines_of({"x/ROCO_1.jpg": tags("C0040405", "C0817096"), "v.nii.gz": tags("C0040405")})
     assert [cells for _, cells in CONCEPT_LIST.read("run", lines)][1:] == [
         ["ROCO_1", "C0040405;C0817096"],
         ["v", "C0040405"],
     ]
-    assert run_lines({"x/a.png": [], "y/a.png": []}) == ["x/a.png|", "y/a.png|"]
-    for found in [{"a|b.png": []}, {"a.png": tags("x;y")}, {"a.png": tags("x\ny")}]:
-        with pytest.raises(CbidrError, match="cannot hold"):
-            run_lines(found)
+    assert lines_of({"x/a.png": [], "y/a.png": []}) == ["x/a.png|", "y/a.png|"]
+    assert lines_of({"1.2.840.7": [], "a;b\u202fPM.PNG": []}) == ["1.2.840.7|", "a;b\u202fPM|"]
+    many = [f"C{n}" for n in range(101)]
+    assert lines_of({"a.png": tags(*many)}) == ["a|" + ";".join(many[:100])]
+
+
+def test_an_image_that_the_run_format_cannot_hold_does_not_cost_the_others():
+    found = {"a|b.png": [], "c.png": tags("x;y"), "d.png": tags("x\ny"), "e.png": tags("x")}
+    failed = []
+    assert list(run_lines(found, failed.append)) == ["e|x"]
+    assert [cause.partition(":")[0] for cause in failed] == ["a|b.png", "c.png", "d.png"]
 
 
 @SLOW
