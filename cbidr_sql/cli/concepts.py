@@ -20,7 +20,7 @@ from cbidr_sql.client import Client, Tag
 from cbidr_sql.errors import CbidrError, one_line
 from cbidr_sql.images.errors import NotAnImage
 from cbidr_sql.images.headers import HEAD_BYTES, recognise
-from cbidr_sql.importing.catalogue import _EXTENSION, _stem
+from cbidr_sql.importing.catalogue import EXTENSION, stem_of
 from cbidr_sql.importing.folders import Directory
 from cbidr_sql.importing.report import Finding, Report
 
@@ -144,7 +144,7 @@ def _uploads(
             try:
                 with (folder / file).open("rb") as stream:
                     known = recognise(stream.read(HEAD_BYTES))
-                if not known and not _EXTENSION.search(file):
+                if not known and not EXTENSION.search(file):
                     continue
                 image = read_source(folder / file, None, None).image
             except (CbidrError, OSError) as error:
@@ -161,7 +161,7 @@ def _uploads(
 
 def run_lines(found: Mapping[str, Sequence[Tag]], fail: Callable[[str], None]) -> Iterator[str]:
     """An image goes by its name without the ending or, where several share that, by its path."""
-    names = {file: _stem(file.rpartition("/")[2]) for file in found}
+    names = {file: stem_of(file.rpartition("/")[2]) for file in found}
     counts = Counter(names.values())
     if crowded := sum(len(tags) > MAX_RUN_TAGS for tags in found.values()):
         note(f"a run holds {MAX_RUN_TAGS} tags for an image, so {crowded:,} images keep only their best.")

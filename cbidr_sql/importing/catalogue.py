@@ -15,7 +15,7 @@ from cbidr_sql.importing.folders import READ_ERRORS, Folder, open_folder
 from cbidr_sql.importing.report import Finding, Report
 from cbidr_sql.importing.tables.text import clean
 
-_EXTENSION = re.compile(r"\.(png|jpe?g|tiff?|bmp|p[bgpn]m|webp|gif|dcm|dicom|ima|nii(\.gz)?)$", re.IGNORECASE)
+EXTENSION = re.compile(r"\.(png|jpe?g|tiff?|bmp|p[bgpn]m|webp|gif|dcm|dicom|ima|nii(\.gz)?)$", re.IGNORECASE)
 _MASK_WORD = "(masks?|seg|segmentations?)"
 _MASK_NAME = re.compile(rf"(^|/){_MASK_WORD}/|(^|[-_. /]){_MASK_WORD}([-_ ]?\d+)?$", re.IGNORECASE)
 
@@ -100,10 +100,10 @@ class Catalogue:
         self.scratch.executescript(_ORDER_SLICES)
 
     def _examine(self, name: str, size: int) -> Image:
-        image = Image(name, size, "", mask=bool(_MASK_NAME.search(_stem(name))))
+        image = Image(name, size, "", mask=bool(_MASK_NAME.search(stem_of(name))))
         with self.folder.open(name) as file:
             known = recognise(file.read(HEAD_BYTES))
-            if not known and not _EXTENSION.search(name):
+            if not known and not EXTENSION.search(name):
                 raise NotAnImage
             try:
                 header = read_header(file)
@@ -125,7 +125,7 @@ class Catalogue:
 
     def _add(self, image: Image) -> None:
         self.scratch.execute(f"insert into images values ({'?, ' * len(image)}?)", [*image, image.file])
-        keys = [(_NAME, _key(image.file), image.file), (_STEM, _key(_stem(image.file)), image.file)]
+        keys = [(_NAME, _key(image.file), image.file), (_STEM, _key(stem_of(image.file)), image.file)]
         folders = (image.file[: slash.end()] for slash in re.finditer("/", image.file))
         keys += [(_FOLDER, _key(folder), folder) for folder in folders]
         self.scratch.executemany("insert or ignore into keys values (?, ?, ?)", keys)
@@ -134,7 +134,7 @@ class Catalogue:
         """Lets images be found by another name too, with or without their extension."""
         for image in self.images():
             if name := name_of(image.file):
-                extension = image.file.removeprefix(_stem(image.file))
+                extension = image.file.removeprefix(stem_of(image.file))
                 keys = [(_NAME, _key(name + extension), image.file), (_STEM, _key(name), image.file)]
                 self.scratch.executemany("insert or ignore into keys values (?, ?, ?)", keys)
 
@@ -169,7 +169,7 @@ class Catalogue:
                 ranks = {
                     (
                         rank,
-                        bool(_MASK_NAME.search(_stem(path))) != mask,
+                        bool(_MASK_NAME.search(stem_of(path))) != mask,
                         at != key,
                         not _ends(path, reference),
                         path,
@@ -182,10 +182,10 @@ class Catalogue:
         return None
 
 
-def _stem(name: str) -> str:
-    return _EXTENSION.sub("", name)
+def stem_of(name: str) -> str:
+    return EXTENSION.sub("", name)
 
 
 def _ends(path: str, reference: str) -> bool:
     """In the same letter case, which tells `a.png` from `A.png`."""
-    return path.endswith(reference) or _stem(path).endswith(reference)
+    return path.endswith(reference) or stem_of(path).endswith(reference)
