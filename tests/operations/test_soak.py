@@ -183,6 +183,13 @@ class Soak:
         self.seen.update(["worker kills", *(f"kills during {kind}" for kind in set(held))])
         workers[workers.index(victim)] = self.start_worker()
 
+    def let_a_training_end(self):
+        """Kills come faster than a training takes, and it must get through while the writers go on."""
+        query = "select count(*) from cbidr.jobs where kind = 'train' and state = 'done'"
+        with psycopg.connect(self.url, autocommit=True) as db:
+            before = one(db, query)
+            until(lambda: self.done.wait(0.5) or one(db, query) > before, 300)
+
     def crash_server(self, wholly):
         """All of its processes, or one, after which PostgreSQL resets the others."""
         postmaster = psutil.Process(self.server.pid())
@@ -232,6 +239,8 @@ def test_soak(server, tmp_path):
                         break
                     if kill % KILLS_A_CRASH == 2:
                         soak.crash_server(wholly=kill // KILLS_A_CRASH % 2 == 0)
+                    if kill % KILLS_A_CRASH == 1:
+                        soak.let_a_training_end()
                     soak.kill_worker(workers, MOMENTS[kill % len(MOMENTS)])
             finally:
                 soak.done.set()
@@ -244,6 +253,7 @@ def test_soak(server, tmp_path):
         with psycopg.connect(own.url, autocommit=True) as db:
             ended = "select 'trainings ' || state, count(*) from cbidr.jobs where kind = 'train' group by 1"
             soak.seen.update(dict(db.execute(ended).fetchall()))
+            soak.seen["trained versions"] = one(db, "select max(version) from cbidr.status where descriptor = 'probe'")
             print(*(f"{count:7} {what}" for what, count in sorted(soak.seen.items())), sep="\n")
             causes = db.execute("select message from cbidr.jobs where state = 'failed'").fetchall()
             assert all("its worker ended 5 times" in cause for (cause,) in causes)
