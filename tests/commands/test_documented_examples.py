@@ -32,7 +32,6 @@ TOP = Path(__file__).parents[2]
 # The others add descriptors to the demo, which would slow these down.
 FIRST = [TOP / name for name in ("README.md", "docs/commands.md", "docs/sql.md", "docs/learning.md")]
 PAGES = list(dict.fromkeys(FIRST + sorted(TOP.glob("docs/*.md"))))
-PAGES_THAT_NEED_DATA = {"mammograms.md", "concepts.md"}
 # The set-up, which has been done; and a tune that would add four networks.
 STAND_INS = {
     "source .venv/bin/activate": "true",
@@ -52,7 +51,7 @@ class Example(NamedTuple):
 
 
 EXAMPLES = [
-    Example(page.name, bool(needs) or page.name in PAGES_THAT_NEED_DATA, language, text)
+    Example(page.name, bool(needs), language, text)
     for page in PAGES
     for needs, language, text in re.findall(r"(?ms)^(<!-- needs: [^\n]+ -->\n)?```(\w*)\n(.*?)^```", page.read_text())
 ]
@@ -171,3 +170,12 @@ def test_the_others_are_well_formed(db):
 def test_those_checks_can_fail(db, language, text):
     with pytest.raises((AssertionError, click.UsageError, psycopg.Error, ImportError)):
         CHECKS[language](text, db)
+
+
+def test_commands_in_running_text_exist_with_their_options():
+    for page in PAGES:
+        for span in re.findall(r"`cbidr ([a-z][^`]*)`", page.read_text()):
+            command, words = command_for(span.replace("\\|", " | ").split())
+            known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
+            unknown = set(re.findall(r"--[a-z-]+", " ".join(words))) - known - {"--help"}
+            assert not unknown or command.context_settings.get("ignore_unknown_options"), (page.name, span)
