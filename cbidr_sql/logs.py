@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from cbidr_sql.errors import impersonal
+from cbidr_sql.causes import impersonal
 
 OWN_LOGGERS = ("cbidr_sql", "extractor_worker")
 REPEAT_SECONDS = 60

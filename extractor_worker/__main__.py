@@ -12,10 +12,10 @@ import click
 import psycopg
 
 from cbidr_sql import logs
+from cbidr_sql.causes import impersonal
 from cbidr_sql.cli import run
 from cbidr_sql.cli.common import database_option
 from cbidr_sql.client.startup import open_database, refuse_pooler
-from cbidr_sql.errors import impersonal
 from cbidr_sql.sources.roots import ROOTS_VARIABLE
 from extractor_worker.engine import cores
 from extractor_worker.extractors.weights import FOLDER_VARIABLE

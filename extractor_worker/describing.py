@@ -14,9 +14,9 @@ from cbidr_sql.errors import Unavailable, one_line
 from cbidr_sql.images.errors import EmptyRegion, ImageError
 from cbidr_sql.pacs.archive import PacsUnavailable
 from cbidr_sql.sources import Source
+from cbidr_sql.sources.decoder import Decoder, Step
 from cbidr_sql.sources.rows import read_row
 from extractor_worker import extractors
-from extractor_worker.decoder import Decoder, Step
 from extractor_worker.engine import Engine
 from extractor_worker.extractors import Extractor
 from extractor_worker.pacs.ahead import in_parts

@@ -7,8 +7,9 @@ from importlib import import_module
 
 import psycopg
 
-from cbidr_sql.errors import impersonal, one_line, passes
-from extractor_worker.decoder import Decoder
+from cbidr_sql.causes import impersonal, passes
+from cbidr_sql.errors import one_line
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed, JobGone
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import psutil
 import psycopg
 
-from cbidr_sql.errors import impersonal
+from cbidr_sql.causes import impersonal
 from extractor_worker.engine import Engine
 from extractor_worker.lane import LEASE, Lane
 from extractor_worker.plugin_watch import PluginWatch

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cbidr_sql.images.picture import Display
+from cbidr_sql.sources.decoder import Step
 from extractor_worker.candidates import Candidate, Model, on_those_left_out, parameters_of
-from extractor_worker.decoder import Step
 from extractor_worker.extractors.mammogram import deep
 from extractor_worker.extractors.mammogram.networks import Convolutional, Stack
 from extractor_worker.extractors.mammogram.steps import NETWORK_SIDE

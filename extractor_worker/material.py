@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbidr_sql.errors import Unavailable
+from cbidr_sql.sources.decoder import Decoder, Step
 from extractor_worker import extractors
-from extractor_worker.decoder import Decoder, Step
 from extractor_worker.decoders import Decoders
 from extractor_worker.describing import Ready, Result, describe, prepare_inputs, source_reader
 from extractor_worker.engine import Engine

@@ -13,7 +13,7 @@ import numpy as np
 from cbidr_sql.images.headers import read_header
 from cbidr_sql.images.picture import Picture
 from cbidr_sql.sources import Source
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.decoders import Decoders
 from extractor_worker.describing import Result, prepare_inputs, source_reader
 from extractor_worker.extractors.lung.views import LungView, View

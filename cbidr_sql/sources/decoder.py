@@ -3,10 +3,12 @@
 import multiprocessing
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 
+from cbidr_sql import logs
 from cbidr_sql.errors import Unavailable
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.sources import Source, fetched, open_source, roots
@@ -22,19 +24,18 @@ Step = Callable[["Picture"], Any]
 def _serve(pipe: Connection, time_limit: int) -> None:
     """Answers once for the decoding and then once for each step, so that a crash shows whose it was."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    pipe.send(None)
-    while True:
-        try:
-            source, allowed, steps = pipe.recv()
-        except EOFError:
-            return
-        picture = _attempt(time_limit, open_source, source, allowed)
-        if isinstance(picture, Exception):
-            pipe.send(picture)
-            continue
+    logs.configure()  # parsers quote the values that they dislike
+    with suppress(EOFError, ConnectionError):  # the worker has gone
         pipe.send(None)
-        for step in steps:
-            pipe.send(_attempt(time_limit, step, picture))
+        while True:
+            source, allowed, steps = pipe.recv()
+            picture = _attempt(time_limit, open_source, source, allowed)
+            if isinstance(picture, Exception):
+                pipe.send(picture)
+                continue
+            pipe.send(None)
+            for step in steps:
+                pipe.send(_attempt(time_limit, step, picture))
 
 
 def _attempt(time_limit: int, function: Callable[..., Any], *arguments: Any) -> Any:

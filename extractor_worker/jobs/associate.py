@@ -1,7 +1,7 @@
 """Measures the collection's perceptual parameters, a few at a time, and then keeps the ELM current."""
 
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import meta_learner
-from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine, cores
 from extractor_worker.jobs import Job
 from extractor_worker.material import Material

@@ -2,8 +2,8 @@
 
 from psycopg.types.json import Jsonb
 
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import training
-from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import calibration

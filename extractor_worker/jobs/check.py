@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.describing import describe, load_extractors, source_reader
 from extractor_worker.engine import Engine
 from extractor_worker.index.auditing import AuditedIndex

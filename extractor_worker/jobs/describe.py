@@ -3,7 +3,7 @@
 from datetime import timedelta
 from functools import partial
 
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.describing import Result, describe, load_extractors, source_reader
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job

@@ -8,8 +8,8 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import fusing, training
-from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.evaluation import auto, caveats, concepts, metrics, sampling
 from extractor_worker.evaluation.folding import FUSION, SWEEP, TUNE, Evaluation

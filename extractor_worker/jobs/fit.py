@@ -5,8 +5,8 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
+from cbidr_sql.sources.decoder import Decoder, Step
 from extractor_worker import extractors
-from extractor_worker.decoder import Decoder, Step
 from extractor_worker.decoders import Decoders
 from extractor_worker.describing import Ready, Result, describe_inputs, prepare_inputs, source_reader
 from extractor_worker.engine import Engine

@@ -1,7 +1,7 @@
 """Scores a query slice against each of a request's candidates with the pair networks."""
 
 from cbidr_sql.sources import Source
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.describing import Result, load_extractors, prepare_inputs, source_reader
 from extractor_worker.engine import Engine
 from extractor_worker.extractors.lung.trained import Trained

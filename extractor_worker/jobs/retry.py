@@ -1,6 +1,6 @@
 """Queues a collection's failed rows again."""
 
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job
 

@@ -1,6 +1,6 @@
 """Takes a turn at a linked collection, because a user asked."""
 
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job
 from extractor_worker.pacs.syncing import take_turn

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import methods
-from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job
 from extractor_worker.material import Material, reporter, within

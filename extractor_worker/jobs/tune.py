@@ -6,8 +6,8 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import candidates, fusing, tagging, training
-from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.material import Material, Report, attempt, reporter, within

@@ -4,7 +4,7 @@ from functools import partial
 
 from psycopg import sql
 
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.index.storage import StoredIndex
 from extractor_worker.jobs import Job

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from cbidr_sql.errors import Unavailable
 from cbidr_sql.sources import Source
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.describing import Result, describe, load_extractors
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed, JobGone

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg.types.json import Jsonb
 
-from cbidr_sql.errors import Unavailable, impersonal, one_line
+from cbidr_sql.causes import impersonal
+from cbidr_sql.errors import Unavailable, one_line
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.pacs import instances, references
 from cbidr_sql.pacs.archive import Archive, PacsUnavailable, Refused

@@ -19,7 +19,7 @@ ROLES = {
     "peer": "in role cbidr_admin",
     "editor": "in role cbidr_writer",
     "analyst": "in role cbidr_reader",
-    "student": "in role cbidr_writer",  # has column grants only
+    "trainee": "in role cbidr_writer",  # has column grants only
     "nurse": "in role cbidr_writer",  # sees one ward's rows
     "outsider": "in role cbidr_admin",  # has no grant on the table
     "visitor": "",  # has the table, and no role of cbidr's
@@ -56,9 +56,9 @@ def furnish(url, pacs_url):
             create function gap(a vector, b vector) returns float8 language sql immutable return a <+> b;
             select cbidr.add_distance('gap', 'gap');
             grant select on cases to peer, editor, analyst, nurse, visitor;
-            grant select (id, image, v, age) on cases to student;
+            grant select (id, image, v, age) on cases to trainee;
             alter table cases enable row level security;
-            create policy whole on cases to cbidr_worker, peer, editor, analyst, student using (true);
+            create policy whole on cases to cbidr_worker, peer, editor, analyst, trainee using (true);
             create policy ward on cases to nurse using (ward = 'open')""")
 
 

@@ -25,7 +25,7 @@ OWNERS = "PRIVATE|PACSROW|CREDENTIAL"
 FORBIDDEN = dict.fromkeys(["peer", "editor", "analyst"], OWNERS) | {
     "steward": "CREDENTIAL",
     "daemon": "^(?!)",
-    "student": f"{OWNERS}|{OTHER_COLUMNS}",
+    "trainee": f"{OWNERS}|{OTHER_COLUMNS}",
     "nurse": f"{OWNERS}|{HIDDEN_ROWS}",
     **dict.fromkeys(["outsider", "visitor"], f"{OWNERS}|{OTHER_COLUMNS}|{HIDDEN_ROWS}"),
 }
@@ -37,7 +37,7 @@ BY_ROW = {"collections", "descriptors", "status", "archives", "pacs", "log", "pe
 SHOWN = {
     "visitor": set(),
     "outsider": REGISTRY,
-    "student": REGISTRY | BY_ROW | {"jobs", "models"},  # the engine's jobs, and the edges of age
+    "trainee": REGISTRY | BY_ROW | {"jobs", "models"},  # the engine's jobs, and the edges of age
     "nurse": REGISTRY | BY_ROW | {"readings", "trained", "vocabulary"},
 }
 # Any other definer function is for workers, or for triggers alone.

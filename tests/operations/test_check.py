@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, check
 from tests.operations.films import create_films

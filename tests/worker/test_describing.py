@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 
 from cbidr_sql.client import Client
 from cbidr_sql.sources import roots
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import extractors
-from extractor_worker.decoder import Decoder
 from extractor_worker.extractors import torch_networks, weights
 from extractor_worker.extractors.networks import Network
 from extractor_worker.extractors.steps import Square

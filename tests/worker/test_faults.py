@@ -14,7 +14,7 @@ from cbidr_sql.client import Client
 from cbidr_sql.client.startup import WORKER_COMMAND
 from cbidr_sql.images.errors import ImageError
 from cbidr_sql.sources import Source
-from extractor_worker.decoder import Decoder
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.extractors.steps import Square
 from tests.support.engine import one, refused, until

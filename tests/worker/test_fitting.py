@@ -6,8 +6,8 @@ from psycopg.conninfo import make_conninfo
 
 from cbidr_sql.errors import Unavailable
 from cbidr_sql.images.decoding import decode
+from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.candidates import Model
-from extractor_worker.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.extractors import classic
 from extractor_worker.extractors.classic.ranges import fit_ranges, scale
