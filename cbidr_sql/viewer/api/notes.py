@@ -65,6 +65,8 @@ def notes(table: Collection, id: int | None = None, upload: int | None = None) -
     def about(view: str) -> list[dict[str, Any]]:
         return [row["note"] for row in fetch(table.client, _ABOUT.format(view), table.name, id, upload, table.name)]
 
+    # The join alone would not refuse an unknown row where there are no notes to join.
+    fetch(table.client, "select cbidr_engine.noted(%s, %s::bigint, %s::bigint)", table.name, id, upload)
     return Notes(annotations=about("annotations"), readings=about("readings"))
 
 
