@@ -1,21 +1,23 @@
 -- A user's own SQL function as a distance.
 
--- Users' code never runs with more rights than its owner has.
+-- Users' code never runs with more rights than its owner has. SECURITY DEFINER would not ensure that, since the function
+-- could change the caller's search_path. The role that installed cbidr is trusted, as it owns the rest of the code.
 create or replace function cbidr_engine.own_distance_function(known cbidr_engine.distances) returns text
 language plpgsql stable parallel safe as $$
 declare
+    installer oid := (select nspowner from pg_namespace where nspname = 'cbidr_engine');
     f record;
 begin
-    select oid::regprocedure::text as signature, proowner, prosecdef into f
+    select oid::regprocedure::text as signature, proowner into f
     from pg_proc where oid = to_regprocedure(known.function || '(vector, vector)') and prorettype = 'float8'::regtype;
     if not found then
         raise undefined_function using
             message = format('the function %s of distance "%s" is gone', known.function, known.name),
             hint = 'Create it again, or remove the distance with cbidr.drop_distance.';
-    elsif not (f.prosecdef or pg_has_role(f.proowner, current_user, 'usage')) then
+    elsif not (pg_has_role(f.proowner, current_user, 'usage') or pg_has_role(f.proowner, installer, 'usage')) then
         raise insufficient_privilege using
             message = format('distance "%s" would run the code of role %s with your rights', known.name, f.proowner::regrole),
-            hint = format('Its owner can run: ALTER FUNCTION %s SECURITY DEFINER SET search_path FROM CURRENT;', f.signature);
+            hint = format('An administrator who has read it can run: ALTER FUNCTION %s OWNER TO %s;', f.signature, installer::regrole);
     end if;
     return known.function;
 end $$;

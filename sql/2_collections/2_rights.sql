@@ -26,11 +26,11 @@ begin
         select (a->>'position')::int from jsonb_array_elements(stored.attributes) a where 'clinical' = any(roles)));
 end $$;
 
--- The columns that a descriptor's vectors give away. A trained one tells of the labels.
+-- The columns that a descriptor's vectors give away. A trained one tells of the labels, unless it learned without them.
 create or replace function cbidr_engine.descriptor_roles(d cbidr_engine.descriptors) returns text[]
 language sql immutable parallel safe
 return case d.reads when 'embedding' then '{key,embedding}'::text[] else '{key,image,frame,region}' end
-    || case when d.recipe is not null then '{label,concepts}'::text[] end;
+    || case when d.recipe is not null and d.recipe->>'method' is distinct from 'wssln' then '{label,concepts}'::text[] end;
 
 -- An index sums over all rows, and holds their clinical profiles and patients.
 create or replace function cbidr_engine.index_roles(d cbidr_engine.descriptors) returns text[]

@@ -1,14 +1,15 @@
 -- Asking the worker for something, and waiting for it.
 
-create or replace function cbidr_engine.queue_upload() returns trigger
+-- A request that a reader stores gets a job, of the kind that the trigger names, and that job's id.
+create or replace function cbidr_engine.queue_request() returns trigger
 language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
 begin
-    insert into jobs (collection, kind, submitted_by) values (new.collection, 'upload', new.owner) returning id into new.id;
+    insert into jobs (collection, kind, submitted_by) values (new.collection, tg_argv[0], new.owner) returning id into new.id;
     return new;
 end $$;
 
 create or replace trigger queue before insert on cbidr_engine.uploads
-for each row execute function cbidr_engine.queue_upload();
+for each row execute function cbidr_engine.queue_request('upload');
 
 create or replace function cbidr_engine.submit_upload(source regclass, image bytea, clinical jsonb, frame int, region text)
 returns bigint

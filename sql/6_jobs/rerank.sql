@@ -25,15 +25,8 @@ begin
             select from uploads u where u.id = r.like_upload and u.collection = c.id and u.owner = current_user));
 end $$;
 
-create or replace function cbidr_engine.queue_rerank() returns trigger
-language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
-begin
-    insert into jobs (collection, kind, submitted_by) values (new.collection, 'rerank', new.owner) returning id into new.id;
-    return new;
-end $$;
-
 create or replace trigger queue before insert on cbidr_engine.reranks
-for each row execute function cbidr_engine.queue_rerank();
+for each row execute function cbidr_engine.queue_request('rerank');
 
 -- The one named; else the collection's own, or else its first that has them.
 create or replace function cbidr_engine.descriptor_with_pairs(c cbidr_engine.collection, name text)

@@ -20,7 +20,7 @@ select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
        c.settings->>'distance' as distance,
        cbidr_engine.numbers(c.settings->'weights') as weights,
        cbidr_engine.criteria_in_force(c) as criteria, coalesce(c.settings->>'method', 'topsis') as method,
-       stored.tuned ? 'descriptor' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
+       stored.tuned ?| '{descriptor,tagging}' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
 from cbidr_engine.collections stored, cbidr_engine.inspect(stored) c
 where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
 comment on view cbidr.collections is 'Each collection''s columns, coding, descriptors and settings.';
@@ -104,7 +104,8 @@ create or replace view cbidr.evaluations with (security_invoker) as
 select e.id, c.source as collection, e.made, s.*, e.summary, e.report
 from cbidr_engine.evaluations e join cbidr_engine.collections c on c.id = e.collection,
      jsonb_to_record(e.summary) as s(
-         split text, variant text, top1 float8, top5 float8, precision_at_10 float8, map_at_10 float8, diagnosis_accuracy float8);
+         split text, variant text, top1 float8, top5 float8, precision_at_10 float8, map_at_10 float8, diagnosis_accuracy float8,
+         concept_f1 float8);
 comment on view cbidr.evaluations is 'Each evaluation''s main figures, all of its figures as summary, and its HTML report.';
 
 create or replace view cbidr.evaluation_queries with (security_invoker) as

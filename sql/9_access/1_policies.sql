@@ -38,8 +38,11 @@ create policy readers on cbidr_engine.jobs for select to cbidr_reader
         select c.id from cbidr_engine.collections c where cbidr_engine.may_read(c.id, '{key}', true))));
 create policy readers on cbidr_engine.uploads to cbidr_reader
     using (owner = current_user and exists (select from cbidr_engine.collections c where c.id = collection));
+-- A trained descriptor's vector for a stored image, uploaded again, would tell that row's label.
 create policy readers on cbidr_engine.upload_vectors for select to cbidr_reader
-    using (exists (select from cbidr_engine.uploads u where u.id = upload));
+    using (exists (select from cbidr_engine.uploads u where u.id = upload)
+           and (select cbidr_engine.may_read(d.collection, cbidr_engine.descriptor_roles(d), false)
+                from cbidr_engine.descriptors d where d.id = descriptor));
 -- An evaluation of an earlier label tells of a column that is no longer attached.
 create policy readers on cbidr_engine.evaluations for select to cbidr_reader
     using (cbidr_engine.may_read_all(collection) and (

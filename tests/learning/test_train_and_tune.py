@@ -166,3 +166,15 @@ def test_a_long_job_that_keeps_losing_its_worker_fails(db, url, client):
     drain(url)
     with refused("22000", "more memory"):
         client.wait("cases", job)
+
+
+def test_an_uploads_trained_vector_needs_the_label_column(db, url, client):
+    create_labelled(db, 20)
+    finished(client, url, "train", method="probe")
+    db.execute("create role without_labels in role cbidr_reader; grant select (id, v) on cases to without_labels")
+    upload = "insert into cbidr_engine.uploads (collection, owner, image) values (1, 'without_labels', '') returning id"
+    vectors = "insert into cbidr_engine.upload_vectors select %s, id, '[1]' from cbidr_engine.descriptors"
+    db.execute(vectors, [one(db, upload)])
+    db.execute("set role without_labels")
+    seen = "select array_agg(name) from cbidr_engine.upload_vectors join cbidr_engine.descriptors on id = descriptor"
+    assert one(db, seen) == ["v"]

@@ -58,7 +58,6 @@ def test_a_role_may_run_the_code_of_one_that_has_all_its_rights(furnished):
         assert one(db, f"select count(*) from {CALLS[0]}") == 10
 
 
-@pytest.mark.xfail(strict=True, reason="own_distance_function admits any SECURITY DEFINER function")
 def test_a_definer_function_cannot_steer_the_rest_of_the_search(furnished):
     """A setting outlasts the function that made it, so the caller's next call could find its owner's code."""
     rewrite_gap(furnished, "perform set_config('search_path', 'public, cbidr_engine', false)", "security definer")
