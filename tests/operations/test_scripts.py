@@ -51,3 +51,22 @@ def test_load_search_duplicates_and_export(server, db, url, client, tmp_path, lo
         script("search", id="1); drop table x; --")
     assert one(db, f"select count(*) from {TABLE}") == 10
     assert one(db, "select count(*) from pg_largeobject_metadata") == 0
+
+
+def test_an_export_runs_no_file_name_and_no_heading(server, db, url, client, tmp_path):
+    def export(*options):
+        script = SCRIPTS / "export.sql"
+        run(server, "psql", "-X", "-d", url, "--variable=collection=films", *options, "-f", script, cwd=folder)
+
+    folder = tmp_path / "exports"
+    folder.mkdir()
+    db.execute('create table films (id int primary key, image bytea, "=1+1" int, "@dx" text)')
+    db.execute("insert into films values (1, null, -1, %s)", ["\t=2"])
+    client.attach("films", clinical=["=1+1"], label="@dx", descriptors=["histogram"])
+    names = {"|touch ran", "(1) rows.csv"}
+    for name in names:
+        export(f"--variable=file={name}")
+        assert (folder / name).read_text() == "id,'=1+1,'@dx,histogram\n1,-1,'\t=2,\n"
+    with pytest.raises(RuntimeError, match="no file is named"):
+        export()
+    assert {file.name for file in folder.iterdir()} == names
