@@ -40,6 +40,14 @@ def command(
         for line in result["lines"]
     ]
     print_rows(rows, output_format, ["collection", *COLUMNS])
+    if not all(result["mendable"] for result in results.values()):
+        others = "has mended" if rebuild else "mends"
+        click.echo(
+            "The rows that can no longer be described keep their vectors. Restore their images, or the worker's "
+            f"access to them. --rebuild {others} any other fault.",
+            err=True,
+        )
+        click.get_current_context().exit(UNHEALTHY)
     if not all(result["sound"] for result in results.values()):
         click.echo("These faults have been mended." if rebuild else "Run it with --rebuild to mend these.", err=True)
         click.get_current_context().exit(0 if rebuild else UNHEALTHY)

@@ -27,20 +27,23 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     report, rebuild = reporter(job, engine), bool(job.options.get("rebuild"))
     sample = SAMPLE if job.options.get("sample") is None else job.options["sample"]
     descriptors = engine.rows("checkable", job.collection)
-    lines, sound = [], True
+    lines, sound, mendable = [], True, True
     for n, descriptor in enumerate(descriptors):
         share = within(report, n / len(descriptors), (n + 1) / len(descriptors), f"{descriptor.name}: ")
         share(0, "checking")
         findings = list(_stored_state(job, engine, descriptor.id))
-        compared = 0
+        compared, unreadable = 0, list[int]()
         if not descriptor.copied:
             compare = partial(_compare, job, engine, decoder, descriptor.id, share)
-            compared, wrong = compare(sample)
+            compared, wrong, unreadable = compare(sample)
             if wrong and rebuild and compared >= sample:  # there may be more outside the sample
-                compared, wrong = compare(None)
+                compared, wrong, unreadable = compare(None)
             findings += [("vectors that differ from a new computation", len(wrong), wrong)] if wrong else []
         if rebuild:
             _rebuild(job, engine, descriptor.id, [id for _, _, ids in findings for id in ids])
+        if unreadable:  # not described again: that would trade a vector, maybe the right one, for a failure
+            findings.append(("rows that can no longer be described", len(unreadable), unreadable))
+            mendable = False
         sound &= not findings
         verdict = f"sound; {compared} vectors computed again" if compared else "sound"
         lines += [
@@ -50,7 +53,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
         ]  # fmt: skip
     if rebuild:
         Material(engine, job.collection).settle(within(report, 0.99, 1))
-    return {"sound": sound, "lines": lines}
+    return {"sound": sound, "mendable": mendable, "lines": lines}
 
 
 @contextmanager
@@ -72,27 +75,28 @@ def _stored_state(job: Job, engine: Engine, descriptor: int) -> Iterator[Finding
 
 def _compare(
     job: Job, engine: Engine, decoder: Decoder, descriptor: int, report: Report, at_most: int | None
-) -> tuple[int, list[int]]:
-    """How many vectors were sampled, and the rows whose vector is not what their source gives now."""
+) -> tuple[int, list[int], list[int]]:
+    """How many rows were sampled, those whose vector is not what their source gives now, and those that now fail."""
     ids = engine.call("described_rows", descriptor, at_most, job.id)
     ready, missing = load_extractors(engine, job.collection, [descriptor] if ids else [])
     if missing:
         raise missing
 
-    wrong, results_of = [], partial(stored_results, engine)
+    wrong, unreadable, results_of = [], [], partial(stored_results, engine)
     for start in range(0, len(ids), ROWS_AT_ONCE):
         report(start / len(ids), "computing again")
         with _one_snapshot(engine):
             stored = dict(engine.rows("trusted_vectors", descriptor, ids[start : start + ROWS_AT_ONCE]))
             wanted = dict.fromkeys(stored, (descriptor,))
             for _, results in describe(wanted, ready, source_reader(engine, job.collection), decoder, results_of):
-                wrong += [result.id for result in results if _differs(result.vector, stored[result.id])]
-    return len(ids), sorted(wrong)
+                unreadable += [result.id for result in results if result.cause]
+                wrong += [r.id for r in results if not r.cause and _differs(r.vector, stored[r.id])]
+    return len(ids), sorted(wrong), sorted(unreadable)
 
 
 def _differs(fresh: Any, stored: Any) -> bool:
-    if fresh is None:
-        return True
+    if fresh is None or stored is None:
+        return fresh is not stored
     right, found = (vector.to_numpy().astype(np.float64) for vector in (fresh, stored))
     return bool(np.linalg.norm(right - found) > TOLERANCE * np.linalg.norm(right))
 

@@ -41,29 +41,43 @@ begin
         select problem, array_agg(id order by id) from wrong where not exists (select from %6$s l where l.id = wrong.id) group by 1 order by 1
         $sql$, c.key, c.source, store('vectors', d.id), store('skips', c.id), store('pending', c.id), store('log', c.id),
         case when d.reads = 'embedding' and d.recipe is null then format(
-            'union all select x.id, ''vectors that differ from the column'' from %s x join only %s s on s.%I = x.id where x.v is distinct from s.%I::vector',
-            store('vectors', d.id), c.source, c.key, c.embedding) end)
+            'union all select x.id, ''vectors that differ from the column'' from %1$s x join only %2$s s on s.%3$I = x.id '
+            'where x.v is distinct from s.%4$I::vector '
+            'union all select x.id, ''rows skipped though the column has a vector'' from %5$s x join only %2$s s on s.%3$I = x.id '
+            'where x.descriptor = $1 and is_measurable(s.%4$I::vector)',
+            store('vectors', d.id), c.source, c.key, c.embedding, store('skips', c.id)) end)
     using descriptor;
 end $$;
 
--- A seeded sample of the stored vectors' keys.
+-- A seeded sample of the rows that have a vector, or have a source in which there was nothing to describe.
 create or replace function cbidr_engine.described_rows(descriptor int, at_most int, seed bigint) returns bigint[]
 language plpgsql stable set search_path from current as $$
 declare
+    d descriptors := (select x from descriptors x where x.id = descriptor);
+    c collection := collection_for_worker(d.collection);
     ids bigint[];
 begin
-    execute format('select array(select id from %s order by hashint8extended(id, $2) limit $1)', store('vectors', descriptor))
-    into ids using at_most, seed;
+    execute format($sql$
+        select array(select id from (
+            select id from %s
+            union all select x.id from %s x join only %s s on s.%I = x.id where x.descriptor = $3 and x.cause is null and s.%I is not null
+        ) as described order by hashint8extended(id, $2) limit $1)
+        $sql$, store('vectors', d.id), store('skips', c.id), c.source, c.key, case d.reads when 'image' then c.image else c.embedding end)
+    into ids using at_most, seed, descriptor;
     return ids;
 end $$;
 
+-- A skipped row has a null vector.
 create or replace function cbidr_engine.trusted_vectors(descriptor int, ids bigint[]) returns table (id bigint, v vector)
 language plpgsql stable set search_path from current as $$
+declare
+    collection int := (select d.collection from descriptors d where d.id = descriptor);
 begin
     return query execute format(
-        'select id, v from %s x where id = any($1) and not exists (select from %s l where l.id = x.id or l.id is null)',
-        store('vectors', descriptor), store('log', (select collection from descriptors d where d.id = descriptor)))
-    using ids;
+        'select id, v from (select id, v from %s union all select id, null from %s where descriptor = $2 and cause is null) x '
+        'where id = any($1) and not exists (select from %s l where l.id = x.id or l.id is null)',
+        store('vectors', descriptor), store('skips', collection), store('log', collection))
+    using ids, descriptor;
 end $$;
 
 -- The index's tables against each other, and against the rows' patients and clinical values.

@@ -7,7 +7,7 @@ import pytest
 from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, check
-from tests.operations.films import create_films
+from tests.operations.films import create_films, film
 from tests.support.commands import cbidr
 from tests.support.engine import build_index, drain, one
 from tests.support.labelled import finished
@@ -19,6 +19,7 @@ DAMAGE = [
     (f"delete from vectors_1 where id = {SLOT}", "neither described nor queued"),
     ("insert into vectors_1 select 999999, v from vectors_1 limit 1", "rows that are gone"),
     (f"insert into skips_1 values ({SLOT}, 1)", "two states"),
+    (f"insert into skips_1 values ({SLOT}, 1); delete from vectors_1 where id = {SLOT}", "skipped though"),
     (f"update vectors_1 set v = v + v where id = {SLOT}", "differ from the column"),
     (f"insert into tail_1 values ({SLOT})", "stray in it"),
     ("update blocks_1 set s0 = s1, s1 = s0", "misplaced"),
@@ -71,7 +72,7 @@ def test_each_damage_is_found_and_mended(db, url):
     for damage, finding in DAMAGE:
         db.execute(damage)
         assert finding in "; ".join(findings(url)), damage
-        if finding in ("two states", "differ from the column", "rows that are gone", "neither described nor queued"):
+        if "vectors_1" in damage or "skips_1" in damage:
             assert not finished(world.client, url, "check", rebuild=True)["sound"]
         else:
             db.execute("select cbidr_engine.reset_index(1)")
@@ -94,3 +95,41 @@ def test_the_command_computes_vectors_again(db, url, client, monkeypatch):
     assert "mended" in cbidr("check", "--rebuild", "--sample", "21").stderr  # which takes in the other 19 rows too
     assert "sound; 40 vectors computed again" in cbidr("check").stdout
     assert all((vector == right[id]).all() for id, vector in vectors(db, "histogram").items())
+
+
+def test_an_image_that_was_passed_over_is_found(db, url, client, monkeypatch):
+    create_films(db, 4)
+    db.execute("insert into films values (9, null)")
+    client.attach("films", descriptors=["histogram"])
+    drain(url)
+    db.execute("""
+        delete from cbidr_store.vectors_1 where id = 2; delete from cbidr_store.tail_1 where id = 2;
+        insert into cbidr_store.skips_1 values (2, 1)""")
+    monkeypatch.setenv("CBIDR_DATABASE_URL", url)
+
+    (line,) = json.loads(cbidr("check", "--rebuild", "--format", "json").stdout)
+    assert line["examples"] == [2]
+    assert [(row["described"], row["absent"]) for row in client.status()] == [(4, 1)]
+
+
+def test_a_rebuild_keeps_the_vectors_of_files_that_cannot_be_read(db, url, client, tmp_path, logging_worker):
+    folder = tmp_path / "films"
+    folder.mkdir()
+    db.execute("create table films (id int primary key, image text)")
+    for n in range(4):
+        (folder / f"{n}.png").write_bytes(film(n))
+        db.execute("insert into films values (%s, %s)", [n, str(folder / f"{n}.png")])
+    client.attach("films", image="image", descriptors=["histogram"])
+    logging_worker(url, f"--root={folder}")
+    db.execute("call cbidr.wait('films')")
+    query = "select id, histogram::text from cbidr.films_descriptors"
+    before = dict(db.execute(query).fetchall())
+    (folder / "1.png").unlink()
+    (folder / "2.png").write_bytes(film(3))
+
+    result = cbidr("check", f"--database={url}", "--rebuild", "--format", "json", status=3)
+    assert {line["finding"]: line["examples"] for line in json.loads(result.stdout)} == {
+        "vectors that differ from a new computation": [2],
+        "rows that can no longer be described": [1],
+    }
+    assert dict(db.execute(query).fetchall()) == before | {2: before[3]}
