@@ -89,7 +89,7 @@ def compare(connection: Connection, name: str, distance: str, queries: Vectors, 
         return [row[0] for row in connection.execute(f"select {value} from {name} order by 1 limit 10", {"q": query})]
 
     def unindexed() -> AbstractContextManager[Any]:
-        return connection.transaction(force_rollback=True) if distance in ("cityblock", "chebyshev") else nullcontext()
+        return connection.transaction(force_rollback=True) if distance == "chebyshev" else nullcontext()
 
     median(cbidr, queries[-5:])
     ours, answers = median(cbidr, queries[: QUERIES // 2])

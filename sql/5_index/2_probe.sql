@@ -11,7 +11,6 @@ begin
     end if;
     return case
         when r.distance = 'squared_euclidean' then sqrt(radius)
-        when r.distance = 'cityblock' and size <= 32 then radius
         when r.distance = 'chebyshev' and size <= 32 then radius * sqrt(size)
         -- A network's vectors have unit length.
         when r.distance = 'cosine' and (select module from extractors where name = (r.descriptor).extractor) = 'networks'

@@ -84,7 +84,7 @@ def test_a_sieve_spares_most_exact_distances(db, url, name):
 
 def test_the_index_serves_other_distances_and_ranges(db, url):
     world = amounts(db, url, 2600)
-    for name in ("euclidean", "squared_euclidean", "cityblock", "chebyshev"):
+    for name in ("euclidean", "squared_euclidean", "chebyshev"):
         query = {"like_vector": world.vector(), "distance": name}
         with counting_reads(db) as reads:
             nearest = world.client.knn("cases", **query)

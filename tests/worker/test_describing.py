@@ -30,7 +30,8 @@ def eager(name, data):
     network = timm.create_model(
         name, pretrained=True, num_classes=0, **({"img_size": 224} if "vit" in name else {})
     ).eval()
-    pixels = np.array(Image.open(io.BytesIO(data)).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)) / 255
+    side = 300 if "b3" in name else 224
+    pixels = np.array(Image.open(io.BytesIO(data)).convert("RGB").resize((side, side), Image.Resampling.BICUBIC)) / 255
     batch = torch.tensor((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).permute(2, 0, 1)[None].float()
     with torch.inference_mode():
         return torch.nn.functional.normalize(network(batch))[0].numpy()
@@ -43,7 +44,8 @@ def test_every_network_equals_eager_pytorch_and_one_decode_serves_all(db, url, c
             "where module = 'networks' and not options ? 'layers'"
         ).fetchall()
     )
-    assert networks.keys() == {"mobilenetv2", "densenet121", "resnet50", "efficientnet_b0", "dinov2_small"}
+    efficient = {"efficientnet_b0", "efficientnet_b3"}
+    assert networks.keys() == {"mobilenetv2", "densenet121", "resnet50", "dinov2_small", *efficient}
     decodes, prepare = [], Decoder.prepare
     monkeypatch.setattr(Decoder, "prepare", lambda *arguments: decodes.append(1) or prepare(*arguments))
     create_cases(db, 2)
