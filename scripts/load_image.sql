@@ -2,6 +2,10 @@
 --     -v collection=NAME -v file=PATH [-v values='{"age": 57}']
 -- `values` fills other columns.
 \ir collection.sql
+\if :{?image}
+\else
+    do $$ begin raise undefined_column using message = 'the collection has no image column', hint = 'Name one in cbidr.attach.'; end $$;
+\endif
 \if :{?values} \else \set values {} \endif
 
 select coalesce(string_agg(format('%I, ', name), ''), '') as columns from jsonb_object_keys(:'values') name \gset

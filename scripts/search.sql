@@ -13,8 +13,10 @@
     commit;
     call cbidr.wait(:'collection', :upload);
     \set query 'like_upload => ' :upload
-\else
+\elif :{?id}
     \set query 'like_id => ' :'id'
+\else
+    do $$ begin raise undefined_parameter using message = 'no query is named', hint = 'Add: -v id=KEY or -v file=PATH'; end $$;
 \endif
 
 select rank, id, score, image_distance, clinical_distance

@@ -107,11 +107,19 @@ end $$;
 comment on function cbidr.drop_pacs is 'Forgets a PACS, its credentials and its view. Rows that refer to it keep their descriptors.';
 
 -- Where the references in a table lead: nowhere, unless its owner is allowed that PACS.
--- Row policies leave the credentials null for all but workers.
+-- The credentials are null for all but workers.
 create or replace function cbidr_engine.archive_for(source regclass, pacs text)
 returns table (name text, url text, api text, username text, password text, token text)
-language sql stable set search_path from current as $$
-    select a.name, a.url, a.api, s.username, s.password, s.token
-    from archives a left join archive_secrets s on s.archive = a.id
-    where a.name = $2 and is_allowed((select relowner from pg_class where oid = $1), a.name)
-$$;
+language plpgsql stable set search_path from current as $$
+declare
+    archive_id int;
+begin
+    select a.id, a.name, a.url, a.api into archive_id, name, url, api
+    from archives a where a.name = pacs and is_allowed((select relowner from pg_class where oid = source), a.name);
+    if not found then
+        return;
+    elsif has_table_privilege('cbidr_engine.archive_secrets', 'select') then
+        select s.username, s.password, s.token into username, password, token from archive_secrets s where s.archive = archive_id;
+    end if;
+    return next;
+end $$;

@@ -9,6 +9,10 @@ begin
     end loop;
 end $$;
 
+-- By grant too, since a role with BYPASSRLS passes every policy.
+revoke select on cbidr_engine.archive_secrets from cbidr_reader;
+grant select on cbidr_engine.archive_secrets to cbidr_worker;
+
 -- Whoever reads a collection may need the address, to show its pictures.
 create policy readers on cbidr_engine.archives for select to cbidr_reader
     using (cbidr_engine.is_allowed(quote_ident(current_user)::regrole, name) or exists (

@@ -70,3 +70,11 @@ def test_an_export_runs_no_file_name_and_no_heading(server, db, url, client, tmp
     with pytest.raises(RuntimeError, match="no file is named"):
         export()
     assert {file.name for file in folder.iterdir()} == names
+
+
+@pytest.mark.parametrize(("script", "cause"), [("search", "no query is named"), ("load_image", "no image column")])
+def test_what_is_missing_is_named(server, db, url, client, script, cause):
+    db.execute("create table films (id int primary key, v vector(1))")
+    client.attach("films", embedding="v")
+    with pytest.raises(RuntimeError, match=cause):
+        run(server, "psql", "-X", "-d", url, "--variable=collection=films", "-f", SCRIPTS / f"{script}.sql")

@@ -177,6 +177,15 @@ def test_a_reader_sees_pictures_with_an_account_of_their_own(allowed, db, tmp_pa
     assert (open_source(source, []).display == picture.display).all()
 
 
+def test_a_role_that_bypasses_row_security_gets_no_credentials(allowed, db):
+    allowed.link()
+    db.execute("reset role; create role auditor bypassrls in role cbidr_reader; grant select on cases to auditor")
+    db.execute("set role auditor")
+    assert source_of(db, "cases", 1).archive == Archive("main", allowed.proxy.url + "/dicom-web", "dicomweb")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        db.execute("table cbidr_engine.archive_secrets")
+
+
 def test_credentials_show_nowhere(allowed, db, caplog):
     caplog.set_level(logging.DEBUG)
     db.execute("reset role")

@@ -67,7 +67,7 @@ def readable_rows(db):
     """For each of cbidr's tables and views that holds anything for the caller: its ids, or True."""
     found = {}
     query = f"select oid::regclass, relname from pg_class where relnamespace in {SCHEMAS} and relkind in ('r', 'v')"
-    for relation, name in db.execute(query).fetchall():
+    for relation, name in db.execute(f"{query} and has_table_privilege(oid, 'select')").fetchall():
         if name not in ABOUT_NO_ROWS and (rows := db.execute(f"select to_jsonb(t) from {relation} t").fetchall()):
             found[name.rstrip("_0123456789")] = {row.get("id") for (row,) in rows}
     return found
