@@ -49,10 +49,12 @@ def server():
 
 
 @pytest.fixture(autouse=True)
-def _own_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("CBIDR_HOME", str(tmp_path / "cbidr-home"))
-    for name in ("CBIDR_DATABASE_URL", "CBIDR_WEIGHTS", "CBIDR_FILE_ROOTS"):
-        monkeypatch.delenv(name, raising=False)
+def _own_home(tmp_path):
+    with pytest.MonkeyPatch.context() as own:  # not the test's, which it may undo
+        own.setenv("CBIDR_HOME", str(tmp_path / "cbidr-home"))
+        for name in ("CBIDR_DATABASE_URL", "CBIDR_WEIGHTS", "CBIDR_FILE_ROOTS"):
+            own.delenv(name, raising=False)
+        yield
 
 
 @pytest.fixture
