@@ -43,8 +43,7 @@ def rivals(material: Material) -> list[str]:
     others = [
         name
         for name, d in material.descriptors.items()
-        if name != training.TUNED
-        and (hasattr(methods.of(d.recipe), "train") if d.recipe else d.extractor in (None, name))
+        if name != training.TUNED and (methods.can_retrain(d.recipe) if d.recipe else d.extractor in (None, name))
     ]
     return list(dict.fromkeys(descriptors_of(setting) + others * ("criteria" not in material.configured)))
 
@@ -73,10 +72,11 @@ def tune(
         name = criterion["descriptor"]
         report(0.7 * n / len(criteria), f"trying {name}")
         distance = criterion.get("distance") or training.distance_of(material, name)
-        matrix = _distances(material, candidates[name], cases, seed, distance, _is_trained(material, name))
+        trained = methods.can_retrain(material.descriptors[name].recipe)
+        matrix = _distances(material, candidates[name], cases, seed, distance, trained)
         for split, (references, queries) in enumerate(splits):
             values[split][key] = fusion.prepared(matrix[np.ix_(queries, references)], method)
-            if _is_trained(material, name):
+            if trained:
                 unseen[split][key] = ~np.isnan(values[split][key][:, 0])
     blocks = [
         fusion.Block(cases.patients[queries], _relevant(cases, queries, references, relevance), own, known)
@@ -98,17 +98,11 @@ def tune(
         for (references, queries), block in zip(splits, blocks, strict=True):
             asked = np.logical_and.reduce([queries >= 0, *(u for key, u in block.unseen.items() if weights[key])])
             trials.append(Trial(queries[asked], references, fusion.costs(block.values, weights, method)[asked]))
-        by_hand = any("weight" in attribute.coding for attribute in cases.attributes)
         choice = tuning.choose(
-            cases, {setting["descriptor"]: trials}, None if by_hand else attribute_weights.learn(cases, seed)
+            cases, {setting["descriptor"]: trials}, attribute_weights.learn_unless_given(cases, seed)
         )
         setting |= training.as_setting(choice)
     return setting, before, after
-
-
-def _is_trained(material: Material, name: str) -> bool:
-    recipe = material.descriptors[name].recipe
-    return bool(recipe) and hasattr(methods.of(recipe), "train")
 
 
 def _distances(

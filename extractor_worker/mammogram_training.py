@@ -1,6 +1,7 @@
 """What the methods cnn, sae and dbn share: from a collection's mammograms to a trained descriptor."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -71,3 +72,19 @@ def _read(material: Material, step: Step, ids: Ids, report: Report) -> dict[int,
         read = material.pictures(np.array(missing), step, (NETWORK_SIDE, NETWORK_SIDE), report)
         known |= {id: picture if picture.any() else None for id, picture in zip(missing, read, strict=True)}
     return {id: picture for id in ids.tolist() if (picture := known[id]) is not None}
+
+
+def train_stack(
+    learn: Callable[..., Any],
+    options: dict[str, Any],
+    material: Material,
+    cases: Cases,
+    recipe: dict[str, Any],
+    job: Job,
+    key: str,
+    report: Report,
+) -> Candidate:
+    """For a network that is pre-trained layer by layer."""
+    layers = SIZES[options["sizes"]]
+    sized = partial(learn, sizes=layers, layer_epochs=options["layer_epochs"])
+    return train(sized, {"layers": layers}, options, material, cases, recipe, job, key, report)

@@ -60,8 +60,7 @@ def tune(
     if not trials[default]:
         raise JobFailed(f'descriptor "{default}" was trained on every patient, so nothing can be tuned for it')
     report(0.9, "weighing the attributes")
-    weighted_by_hand = any("weight" in attribute.coding for attribute in cases.attributes)
-    learned = None if weighted_by_hand else attribute_weights.learn(cases, seed)
+    learned = attribute_weights.learn_unless_given(cases, seed)
     fixed = configured["weights"][0] / sum(configured["weights"]) if "weights" in configured else None
     choice = tuning.choose(cases, trials, learned, fixed)
     return choice, candidates[choice.descriptor]

@@ -89,7 +89,7 @@ class Evaluation:
     def candidate(self, name: str, cases: Cases, report: Report) -> Candidate:
         """Nothing that was trained on all rows' labels is reused."""
         descriptor = self.material.descriptors.get(name)
-        if not (descriptor and descriptor.recipe and hasattr(methods.of(descriptor.recipe), "train")):
+        if not (descriptor and methods.can_retrain(descriptor.recipe)):
             return candidates.frozen(self.material, name)
         key = name, cases.ids.tobytes()
         if key not in self.trained:

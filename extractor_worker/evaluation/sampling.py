@@ -30,7 +30,7 @@ def sample(
         if own:
             notes.append(f"{own:,} rows have no {name} descriptor; by it alone they find nothing, and are not found.")
         recipe = name in material.descriptors and material.descriptors[name].recipe
-        if recipe and not hasattr(methods.of(recipe), "train"):
+        if recipe and not methods.can_retrain(recipe):
             notes.append(f"{name} is not trained again for each fold, and may have seen the held-out images.")
     rows = [row for row, keep in zip(rows, kept, strict=True) if keep]
     cases = material.cases(rows)

@@ -54,3 +54,8 @@ def learn(cases: Cases, seed: int) -> list[float] | None:
         return None
     weights: list[float] = np.round(best / best.mean(), 2).tolist()
     return weights
+
+
+def learn_unless_given(cases: Cases, seed: int) -> list[float] | None:
+    """None once the user has weighted any attribute."""
+    return None if any("weight" in attribute.coding for attribute in cases.attributes) else learn(cases, seed)

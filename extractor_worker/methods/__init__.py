@@ -15,3 +15,8 @@ from typing import Any
 
 def of(recipe: Mapping[str, Any]) -> Any:
     return import_module(f"{__name__}.{recipe['method']}")
+
+
+def can_retrain(recipe: Mapping[str, Any] | None) -> bool:
+    """Whether a descriptor with this recipe can be trained again on given cases, as a fold must."""
+    return recipe is not None and hasattr(of(recipe), "train")

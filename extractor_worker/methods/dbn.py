@@ -1,6 +1,5 @@
 """The mammogram paper's deep belief network."""
 
-from functools import partial
 from typing import Any
 
 from extractor_worker import mammogram_training
@@ -15,7 +14,4 @@ DEFAULTS = {"sizes": "small", "layer_epochs": 10, "epochs": 40, "learning_rate":
 
 
 def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report) -> Candidate:
-    options: dict[str, Any] = DEFAULTS | recipe
-    layers = mammogram_training.SIZES[options["sizes"]]
-    learn = partial(train_dbn, sizes=layers, layer_epochs=options["layer_epochs"])
-    return mammogram_training.train(learn, {"layers": layers}, options, material, cases, recipe, job, key, report)
+    return mammogram_training.train_stack(train_dbn, DEFAULTS | recipe, material, cases, recipe, job, key, report)

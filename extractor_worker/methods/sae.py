@@ -1,6 +1,5 @@
 """The mammogram paper's stacked sparse autoencoder. It needs no labels."""
 
-from functools import partial
 from typing import Any
 
 from extractor_worker import mammogram_training
@@ -15,10 +14,7 @@ DEFAULTS = {"sizes": "small", "layer_epochs": 10, "epochs": 20, "learning_rate":
 
 
 def train(material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report) -> Candidate:
-    options: dict[str, Any] = DEFAULTS | recipe
-    layers = mammogram_training.SIZES[options["sizes"]]
-    learn = partial(train_sae, sizes=layers, layer_epochs=options["layer_epochs"])
-    return mammogram_training.train(learn, {"layers": layers}, options, material, cases, recipe, job, key, report)
+    return mammogram_training.train_stack(train_sae, DEFAULTS | recipe, material, cases, recipe, job, key, report)
 
 
 def run(material: Material, name: str, recipe: dict[str, Any], job: Job, report: Report) -> dict[str, Any]:

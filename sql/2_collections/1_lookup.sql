@@ -202,6 +202,17 @@ create or replace function cbidr_engine.collection_by_id(id int) returns cbidr_e
 language sql stable parallel safe set search_path from current
 return cbidr_engine.collection_of((select c.source from cbidr_engine.collections c where c.id = collection_by_id.id));
 
+-- `role` is the argument of attach that names the column.
+create or replace function cbidr_engine.check_named(source regclass, role text, name text) returns void
+language plpgsql stable parallel safe as $$
+begin
+    if name is null then
+        raise object_not_in_prerequisite_state using
+            message = format('collection %s has no %s column', source, role),
+            hint = format('Name it: SELECT cbidr.attach(%L, %s => ''column'');', source, role);
+    end if;
+end $$;
+
 create or replace function cbidr_engine.descriptor_of(c cbidr_engine.collection, name text)
 returns cbidr_engine.descriptors
 language plpgsql stable parallel safe as $$

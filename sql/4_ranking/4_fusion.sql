@@ -57,11 +57,7 @@ end $$;
 create or replace function cbidr_engine.concepts_sql(c cbidr_engine.collection) returns text
 language plpgsql stable as $$
 begin
-    if c.concepts is null then
-        raise object_not_in_prerequisite_state using
-            message = format('collection %s has no concepts column', c.source),
-            hint = format('Name it: SELECT cbidr.attach(%L, concepts => ''column'');', c.source);
-    end if;
+    perform check_named(c.source, 'concepts', c.concepts);
     perform check_readable(c.source, array[c.concepts]);
     return format('cbidr_engine.as_set(s.%I::text[])', c.concepts);
 end $$;

@@ -52,11 +52,7 @@ end $$;
 create or replace function cbidr_engine.label_sql(c cbidr_engine.collection) returns text
 language plpgsql stable as $$
 begin
-    if c.label is null then
-        raise object_not_in_prerequisite_state using
-            message = format('collection %s has no label column', c.source),
-            hint = format('Name it: SELECT cbidr.attach(%L, label => ''column'');', c.source);
-    end if;
+    perform check_named(c.source, 'label', c.label);
     return group_column_sql(c.source, c.label);
 end $$;
 
