@@ -1,20 +1,23 @@
-"""Real embeddings for the search benchmarks: MobileNetV2 on crops of mini-MIAS mammograms."""
+"""Real embeddings for the search benchmarks: a network's, of crops of mammograms or of ultrasound images."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import timm
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-NETWORK = "mobilenetv2_100.ra_in1k"
+from extractor_worker.extractors import networks
+
+MOBILENET = "mobilenetv2_100.ra_in1k"
+RESNET = "resnet50.a1_in1k"
 SIDE = 96
 HELD_OUT_EVERY = 8
-MIN_MEAN_GREY = 30  # darker crops are film, not breast
+MIN_MEAN_GREY = 30  # darker crops show no tissue
 
 
 @dataclass(frozen=True)
@@ -24,17 +27,25 @@ class Embeddings:
 
 
 def patient_of(path: Path) -> int:
-    return (int(path.stem.removeprefix("mdb")) + 1) // 2
+    """mini-MIAS has two films of each patient, and BrEaST one image."""
+    return (int(path.stem[3:]) + 1) // 2 if path.stem.startswith("mdb") else int(path.stem.removeprefix("case"))
+
+
+def by_patient(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The images to store, and those of other patients to ask with."""
+    files = sorted((folder / "images").glob("*.png"))
+    held_out = set(sorted({patient_of(file) for file in files})[::HELD_OUT_EVERY])
+    return [f for f in files if patient_of(f) not in held_out], [f for f in files if patient_of(f) in held_out]
 
 
 def crops(files: list[Path], count: int, seed: int) -> Iterator[Image.Image]:
-    """Yield `count` squares of 96 to 256 px that show tissue, shrunk to 96 px, film after film."""
+    """Yield `count` squares of 96 to 256 px that show tissue, shrunk to 96 px, image after image."""
     rng = np.random.default_rng(seed)
     for file, share in zip(files, np.array_split(np.arange(count), len(files)), strict=True):
         film = Image.open(file).convert("L")
         wanted = len(share)
         while wanted:
-            side = int(rng.integers(SIDE, 257))
+            side = int(rng.integers(SIDE, min(257, *film.size)))
             x, y = (int(rng.integers(0, limit - side)) for limit in film.size)
             crop = film.resize((SIDE, SIDE), box=(x, y, x + side, y + side))
             if np.asarray(crop).mean() >= MIN_MEAN_GREY:
@@ -42,33 +53,26 @@ def crops(files: list[Path], count: int, seed: int) -> Iterator[Image.Image]:
                 yield crop
 
 
-def embed(files: list[Path], count: int, seed: int) -> NDArray[np.float32]:
-    network = timm.create_model(NETWORK, pretrained=True, num_classes=0).eval()
-    network = network.to(memory_format=torch.channels_last)
-    config: Any = network.pretrained_cfg
-    mean, std = (torch.tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
-    vectors = np.empty((count, 1280), np.float32)
-    pictures = crops(files, count, seed)
-    with torch.inference_mode():
-        for start in range(0, count, 16):
-            grey = np.stack([np.asarray(next(pictures)) for _ in range(min(16, count - start))])
-            batch = (torch.from_numpy(grey)[:, None] / 255 - mean) / std
-            output = network(batch.contiguous(memory_format=torch.channels_last))
-            vectors[start : start + 16] = torch.nn.functional.normalize(output).numpy()
-    return vectors[np.random.default_rng(seed).permutation(count)]
+def embed(network: networks.Network, files: list[Path], count: int) -> NDArray[np.float32]:
+    """In random order."""
+
+    def of_file(network: networks.Network, file: Path, share: NDArray[np.intp]) -> NDArray[np.float32]:
+        return network.describe([np.asarray(crop.convert("RGB")) for crop in crops([file], len(share), share[0])])
+
+    shares = np.array_split(np.random.default_rng(0).permutation(count), len(files))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for share, vectors in zip(shares, pool.map(of_file, repeat(network), files, shares), strict=True):
+            if share is shares[0]:
+                embeddings = np.empty((count, vectors.shape[1]), np.float32)
+            embeddings[share] = vectors
+    return embeddings
 
 
-def load(mammograms: Path, cache: Path, rows: int, queries: int = 400) -> Embeddings:
-    """Stored rows and queries come from different patients. Both are cached."""
-    file = cache / f"mammogram-crops-{rows}.npz"
-    if not file.exists():
-        films = sorted((mammograms / "images").glob("*.png"))
-        held_out = set(sorted({patient_of(film) for film in films})[::HELD_OUT_EVERY])
-        cache.mkdir(parents=True, exist_ok=True)
-        np.savez(
-            file,
-            stored=embed([f for f in films if patient_of(f) not in held_out], rows, seed=1),
-            queries=embed([f for f in films if patient_of(f) in held_out], queries, seed=2),
-        )
-    arrays = np.load(file)
-    return Embeddings(arrays["stored"], arrays["queries"])
+def load(folder: Path, cache: Path, rows: int, weights: str = MOBILENET, queries: int = 1000) -> Embeddings:
+    """Cached, and mapped into memory."""
+    files = [cache / f"{folder.name}-{weights}-{name}.npy" for name in (rows, "queries")]
+    for file, images, count in zip(files, by_patient(folder), (rows, queries), strict=True):
+        if not file.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            np.save(file, embed(networks.make({"weights": weights, "side": SIDE}, None), images, count))
+    return Embeddings(np.load(files[0], mmap_mode="r"), np.load(files[1]))

@@ -41,8 +41,7 @@ def features(films: list[Path], work: Path, rows: int) -> dict[str, Vectors]:
     """Of crops: `rows` to store, then the queries, which are of other patients."""
     file = work / f"classic-crops-{rows}.npz"
     if not file.exists():
-        held_out = sorted({crops.patient_of(film) for film in films})[:: crops.HELD_OUT_EVERY]
-        sides = [[film for film in films if (crops.patient_of(film) in held_out) == side] for side in (False, True)]
+        sides = crops.by_patient(films[0].parents[1])
         pictures = itertools.chain(crops.crops(sides[0], rows, seed=1), crops.crops(sides[1], QUERIES, seed=2))
         steps = [Features("histogram"), Features("haralick")]
         lines = [[step(Picture(np.asarray(picture))) for step in steps] for picture in pictures]

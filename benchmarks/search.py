@@ -91,7 +91,7 @@ def compare(
 @click.option("--rows", "sizes", type=int, multiple=True, default=[256, 10_000, 250_000], show_default=True)
 @click.option("--queries", type=click.IntRange(ROUNDS, WARM_UP.start), default=100, show_default=True)
 def main(data: Path, work: Path, sizes: tuple[int, ...], queries: int) -> None:
-    embeddings = crops.load(data / "mammograms", work, max(*sizes, 250_000))
+    embeddings = crops.load(data / "mammograms", work, max(*sizes, 1_000_000))
     with database(work) as (connection, url):
         for rows in sizes:
             vectors, codes = embeddings.stored[:rows], cases.clinical(rows, seed=1)

@@ -117,7 +117,7 @@ def main(data: Path, work: Path, rows: int, queries: int) -> None:
     os.environ[ROOTS_VARIABLE] = str(data)
     expect.set_options(timeout=120_000)
     with database(work) as (connection, url):
-        load(connection, crops.load(data / "mammograms", work, 250_000).stored[:rows], films)
+        load(connection, crops.load(data / "mammograms", work, 1_000_000).stored[:rows], films)
         with running(*WORKER_COMMAND, f"--database={url}"):
             Client(connection).wait("cases")
             connection.execute("vacuum analyze")
