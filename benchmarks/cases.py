@@ -1,6 +1,7 @@
 """The search benchmark's collection: real embeddings, with six made-up clinical attributes as in the paper."""
 
 import subprocess
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,11 @@ ATTRIBUTES = {
     "sun": [0.6, 0.4],
     "site": [0.3, 0.25, 0.15, 0.12, 0.1, 0.08],
 }
+CODING = dict.fromkeys(ATTRIBUTES, "category")
 UNKNOWN = -1
 UNKNOWN_SHARE = 0.05
+
+Columns = dict[str, tuple[str, list[Any]]]  # each one's type and values
 
 
 def clinical(rows: int, seed: int, unknown_share: float = UNKNOWN_SHARE) -> NDArray[np.int8]:
@@ -29,6 +33,33 @@ def clinical(rows: int, seed: int, unknown_share: float = UNKNOWN_SHARE) -> NDAr
     random = np.random.default_rng(seed)
     codes = np.stack([random.choice(len(shares), rows, p=shares) for shares in ATTRIBUTES.values()])
     return np.where(random.random(codes.shape) < unknown_share, UNKNOWN, codes).astype(np.int8)
+
+
+def columns_of(codes: NDArray[np.int8]) -> Columns:
+    lines = zip(ATTRIBUTES, codes.tolist(), strict=True)
+    return {name: ("int2", [None if code == UNKNOWN else code for code in line]) for name, line in lines}
+
+
+def create(connection: psycopg.Connection[Any], table: str, dimensions: int, columns: Columns) -> None:
+    register_vector(connection)
+    declared = ", ".join(f"{name} {type}" for name, (type, _) in columns.items())
+    connection.execute(f"create table {table} (id int8 primary key, {declared}, v vector({dimensions}) storage plain)")
+
+
+def copy(
+    connection: psycopg.Connection[Any], table: str, vectors: NDArray[np.float32], columns: Columns, ids: Iterable[int]
+) -> None:
+    """A row's id is its place among the vectors."""
+    with connection.cursor().copy(f"copy {table} from stdin (format binary)") as rows:
+        rows.set_types(["int8", *(type for type, _ in columns.values()), "vector"])
+        for id in ids:
+            rows.write_row([id, *(values[id] for _, values in columns.values()), vectors[id]])
+
+
+def settle(connection: psycopg.Connection[Any], url: str) -> None:
+    subprocess.run([*WORKER_COMMAND, "--drain", f"--database={url}"], check=True)
+    connection.execute("vacuum analyze")
+    connection.execute("checkpoint")
 
 
 def load(
@@ -39,17 +70,8 @@ def load(
     codes: NDArray[np.int8],
 ) -> None:
     """One table serves both sides: the plain query reads it, and cbidr is attached to it."""
-    register_vector(connection)
-    columns = ", ".join(f"{name} int2" for name in ATTRIBUTES)
-    connection.execute(
-        f"create table {table} (id int8 primary key, {columns}, v vector({vectors.shape[1]}) storage plain)"
-    )
-    with connection.cursor().copy(f"copy {table} from stdin (format binary)") as copy:
-        copy.set_types(["int8", *["int2"] * len(ATTRIBUTES), "vector"])
-        for id, (vector, values) in enumerate(zip(vectors, codes.T.tolist(), strict=True)):
-            copy.write_row([id, *(None if value == UNKNOWN else value for value in values), vector])
-    coding = dict.fromkeys(ATTRIBUTES, "category")
-    Client(connection).attach(table, embedding="v", clinical=list(ATTRIBUTES), coding=coding)
-    subprocess.run([*WORKER_COMMAND, "--drain", f"--database={url}"], check=True)
-    connection.execute("vacuum analyze")
-    connection.execute("checkpoint")
+    columns = columns_of(codes)
+    create(connection, table, vectors.shape[1], columns)
+    copy(connection, table, vectors, columns, range(len(vectors)))
+    Client(connection).attach(table, embedding="v", clinical=list(ATTRIBUTES), coding=CODING)
+    settle(connection, url)
