@@ -5,13 +5,11 @@ create or replace function cbidr_engine.log_function_body(collection int, key te
 language sql stable
 return format($body$
 begin
-    if tg_op = 'INSERT' then
-        insert into %1$s select new.%2$I, 'row' where new.%2$I is not null;
-    elsif tg_op = 'TRUNCATE' then
-        insert into %1$s values (null, 'all');
-    else
-        insert into %1$s select distinct k, tg_argv[0] from (values (old.%2$I), (new.%2$I)) as keys(k)
-        where k is not null;
+    if new.%2$I is not null or tg_op = 'TRUNCATE' then
+        insert into %1$s values (new.%2$I, tg_argv[0]);
+    end if;
+    if old.%2$I is not null and old.%2$I is distinct from new.%2$I then
+        insert into %1$s values (old.%2$I, tg_argv[0]);
     end if;
     return null;
 end$body$, cbidr_engine.store('log', collection), key);

@@ -34,6 +34,22 @@ def test_each_kind_of_write(db, url, client, cases):
     assert nearest(client) == [200, 3, 5]
 
 
+def test_each_key_that_a_write_touches_is_logged_once(db, url, client):
+    db.execute("create table cases (id int unique, v vector(1), age int)")
+    client.attach("cases", key="id", embedding="v", clinical=["age"])
+    drain(url)
+    for statement, logged in [
+        ("insert into cases values (1), (null)", [(1, "row")]),
+        ("update cases set age = 50", [(1, "details")]),
+        ("update cases set id = id + 1", [(1, "row"), (2, "row")]),
+        ("update cases set id = case when id is null then 3 end", [(2, "row"), (3, "row")]),
+        ("delete from cases", [(3, "row")]),
+        ("truncate cases", [(None, "all")]),
+    ]:
+        db.execute(statement)
+        assert sorted(db.execute("delete from cbidr_store.log_1 returning id, change")) == logged
+
+
 def test_a_clinical_change_shows_at_once(db, client, cases):
     db.execute("update cases set sex = 'm' where id = 50")
     assert client.search("cases", like_vector=[0], clinical={"sex": "m"}, weights=[1, 99])[0].id == 50
