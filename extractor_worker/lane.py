@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from datetime import timedelta
 from importlib import import_module
 
@@ -28,6 +29,7 @@ class Lane(threading.Thread):
         self.url = url
         self.lanes = lanes
         self.job: Job | None = None
+        self.last_busy = time.monotonic()
         self._worker: int | None = None
         self._woken = threading.Event()
         self._stopped = False
@@ -62,12 +64,19 @@ class Lane(threading.Thread):
             engine.connection.execute("select set_config('lock_timeout', %s, false)", [LOCK_TIMEOUT])
         while self._woken.wait() and not self._stopped:
             self._woken.clear()
-            while not self._stopped and (claimed := engine.rows("claim", self._worker, kinds, LEASE)):
-                row = claimed[0]
-                self.job = Job(row.id, row.collection, row.kind, row.options, row.worker, row.attempts)
-                self._attempt(engine, self.job)
-                self.job = None
-                engine.call("wake_workers")
+            self._claim(engine, kinds)
+            while job := self.job:
+                self._attempt(engine, job)
+                self.job, self.last_busy = None, time.monotonic()
+                # Scheduling reads the whole queue, so a long run of these jobs leaves it to the workers' polling.
+                if not (self._claim(engine, kinds) == job.kind == "describe"):
+                    engine.call("wake_workers")
+
+    def _claim(self, engine: Engine, kinds: list[str]) -> str | None:
+        """Take the next job, if there is one, and return its kind."""
+        for row in [] if self._stopped else engine.rows("claim", self._worker, kinds, LEASE):
+            self.job = Job(row.id, row.collection, row.kind, row.options, row.worker, row.attempts)
+        return self.job.kind if self.job else None
 
     def _attempt(self, engine: Engine, job: Job) -> None:
         kind = None

@@ -41,8 +41,9 @@ class Worker:
         self.url = url
         self.lifetime = lifetime
         # Uploads never wait behind bulk work, nor does that behind a job that trains.
-        served = [["urgent"], ["long"], *[["urgent", "bulk"]] * threads, *[["watch"]] * WATCH_LANES]
-        self.lanes = [Lane(url, lanes) for lanes in served]
+        self.urgent = Lane(url, ["urgent"])
+        served = [["long"], *[["urgent", "bulk"]] * threads, *[["watch"]] * WATCH_LANES]
+        self.lanes = [self.urgent, *(Lane(url, lanes) for lanes in served)]
         self.last_busy = time.monotonic()
 
     def run(self) -> None:
@@ -68,7 +69,7 @@ class Worker:
 
     def _idle_too_long(self, grace: float = 0) -> bool:
         limit = self.lifetime.idle_seconds
-        return limit is not None and time.monotonic() - self.last_busy >= limit + grace
+        return limit is not None and time.monotonic() - max(self.last_busy, self.urgent.last_busy) >= limit + grace
 
     def _serve(self, engine: Engine) -> None:
         engine.connection.execute("listen cbidr")
@@ -96,4 +97,5 @@ class Worker:
                 if now.watching if "watch" in lane.lanes else now.due:  # a lane connects when it is first woken
                     lane.wake(worker)
             if list(engine.connection.notifies(timeout=POLL_SECONDS, stop_after=1)):
+                self.urgent.wake(worker)  # an upload waits for neither the pause nor the scheduling
                 list(engine.connection.notifies(timeout=MIN_PAUSE_SECONDS))

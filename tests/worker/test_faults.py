@@ -17,7 +17,7 @@ from cbidr_sql.sources import Source
 from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.extractors.steps import Square
-from tests.support.engine import one, refused, until
+from tests.support.engine import one, refused, until, work
 from tests.support.pictures import create_cases, png, vectors
 
 DISTINCT = 8
@@ -109,6 +109,18 @@ def test_a_write_notifies_once(db, url, client):
     with psycopg.connect(url, autocommit=True) as listener:
         listener.execute("listen cbidr")
         db.execute("update cases set image = null")
+        assert len(list(listener.notifies(timeout=0.3))) == 1
+
+
+def test_a_long_queue_does_not_wake_the_workers_after_each_job(db, url, client):
+    create_cases(db, 0)
+    client.attach("cases")
+    work(url)
+    db.execute("insert into cbidr_engine.jobs (collection, kind) select 1, 'describe' from generate_series(1, 50)")
+    with psycopg.connect(url, autocommit=True) as listener:
+        listener.execute("listen cbidr")
+        work(url)
+        assert client.jobs() == []
         assert len(list(listener.notifies(timeout=0.3))) == 1
 
 
