@@ -10,7 +10,7 @@ from psycopg import sql
 
 from cbidr_sql.cli.common import format_option, with_client
 from cbidr_sql.cli.names import collection_named
-from cbidr_sql.cli.query import clinical_values, json_option, read_source
+from cbidr_sql.cli.query import clinical_values, json_option, upload_file
 from cbidr_sql.client import Client
 from cbidr_sql.sources import Source
 
@@ -84,11 +84,8 @@ def prepare(
     query |= {"collection": collection["collection"], "clinical": clinical_values(client, collection, clinical)}
     subject, title = query["like_id"], "" if query["like_id"] is None else f"id {query['like_id']}"
     if file is not None:
-        subject, title = read_source(file, frame, region), file.name
-        assert isinstance(subject.image, bytes)
-        query["like_upload"] = client.upload(
-            query["collection"], subject.image, clinical=query["clinical"], frame=subject.frame, region=subject.region
-        )
+        subject, query["like_upload"] = upload_file(client, query["collection"], file, frame, region, query["clinical"])
+        title = file.name
     return Question(collection, query, subject, "\n".join([f"Query {title}", *clinical]))
 
 

@@ -31,6 +31,13 @@ def progress_bar() -> progress.Progress:
     )
 
 
+def _pauses() -> Iterator[float]:
+    """A twentieth of the time waited so far, so that a short job's end is seen at once."""
+    started = time.monotonic()
+    while True:
+        yield min(0.01 + (time.monotonic() - started) / 20, 0.2)
+
+
 def _show(bar: progress.Progress, client: Client, name: str | None) -> float:
     """Update the bar, and return how long to pause: counting must not slow the worker on a large table."""
     started = time.monotonic()
@@ -73,7 +80,7 @@ def run_job(client: Client, name: str, kind: str, options: Mapping[str, Any]) ->
     query = """
         select finished is not null, progress, coalesce('waiting: ' || message, stage, 'queued')
         from cbidr.jobs where id = %s"""
-    told = None
+    told, pauses = None, _pauses()
     try:
         with progress_bar() as bar:
             task = bar.add_task("", total=100)
@@ -83,7 +90,7 @@ def run_job(client: Client, name: str, kind: str, options: Mapping[str, Any]) ->
                 if bar.disable and stage.startswith("waiting: ") and stage != told:
                     print(printable(told := stage), file=sys.stderr)
                 client.ensure_worker()
-                time.sleep(0.2)
+                time.sleep(next(pauses))
     except KeyboardInterrupt:
         client.cancel(name, job)
         raise
@@ -93,7 +100,7 @@ def run_job(client: Client, name: str, kind: str, options: Mapping[str, Any]) ->
 def wait_for_descriptors(client: Client, name: str) -> None:
     """Return when the backlog is done. Raises if the work is held up; it then goes on without this command."""
     query = "select busy, held_up from cbidr_engine.backlog((cbidr_engine.collection_of(%s)).id)"
-    last_free = time.monotonic()
+    last_free, pauses = time.monotonic(), _pauses()
     with watching_backlog(client, name):
         while True:
             busy, held_up = client.connection.execute(query, [name]).fetchall()[0]
@@ -104,4 +111,4 @@ def wait_for_descriptors(client: Client, name: str) -> None:
                 last_free = time.monotonic()
             elif time.monotonic() - last_free > STALLED_SECONDS:
                 raise CbidrError(f"the rows are stored, but describing them has to wait: {held_up}")
-            time.sleep(0.1)
+            time.sleep(next(pauses))

@@ -8,14 +8,19 @@ from typing import Any
 
 import click
 from psycopg import sql
+from psycopg.errors import DataException
 
 from cbidr_sql.cli import printable
 from cbidr_sql.client import Client
 from cbidr_sql.errors import CbidrError
 from cbidr_sql.images.errors import ImageError
+from cbidr_sql.images.formats.signatures import is_surely_one_frame
 from cbidr_sql.importing.tables.categories import MAX_CATEGORIES, SEPARATORS, UNKNOWN, split
 from cbidr_sql.importing.tables.text import clean, fold, name_key
 from cbidr_sql.sources import Source
+
+MAX_UNOPENED_BYTES = 64_000_000
+FIRST_ROWS = 2_000
 
 
 def note(text: str) -> None:
@@ -27,6 +32,22 @@ def json_option(_context: click.Context, _option: click.Parameter, text: str | N
         return None if text is None else json.loads(text, parse_constant=str)
     except ValueError as error:
         raise click.BadParameter(f"{text!r} is not JSON: {error}") from error
+
+
+def upload_file(
+    client: Client, table: str, file: Path, frame: int | None, region: str | None, clinical: Mapping[str, Any]
+) -> tuple[Source, int]:
+    """The file's source, and its upload's id. A plain image is left for the worker to open."""
+    data = file.read_bytes() if file.is_file() and file.stat().st_size <= MAX_UNOPENED_BYTES else b""
+    is_plain = is_surely_one_frame(data)
+    source = Source(data, frame, _read_region(region)) if is_plain else read_source(file, frame, region)
+    assert isinstance(source.image, bytes)
+    try:
+        return source, client.upload(table, source.image, clinical=clinical, frame=source.frame, region=source.region)
+    except DataException:
+        if is_plain:
+            read_source(file, frame, region)  # its errors name the file
+        raise
 
 
 def read_source(file: Path, frame: int | None, region: str | None) -> Source:
@@ -51,11 +72,11 @@ def read_source(file: Path, frame: int | None, region: str | None) -> Source:
 
 
 def _read_region(region: str | None) -> str | None:
+    if region is None:
+        return None
     from cbidr_sql.images.limits import check_bytes
     from cbidr_sql.images.regions import mask_text, parse_shape
 
-    if region is None:
-        return None
     if any(character.isalpha() for character in region) or "/" in region:
         check_bytes(Path(region).stat().st_size)
         return mask_text(Path(region).read_bytes())
@@ -82,12 +103,19 @@ def clinical_values(client: Client, collection: Mapping[str, Any], pairs: Sequen
     return values
 
 
-def _categories(client: Client, table: str, column: str, text: str, *, is_set: bool) -> Any:
-    form = (
-        "select distinct unnest({}::text[]) from {} limit {}" if is_set else "select distinct {}::text from {} limit {}"
+def _stored(client: Client, table: str, column: str, is_set: bool, rows: int | None) -> list[str]:
+    """The categories that these first rows have, or all rows."""
+    value = sql.SQL("unnest(value::text[])" if is_set else "value::text")
+    query = sql.SQL("select distinct {} from (select {} from {} limit {}) as listed(value) limit {}").format(
+        value, sql.Identifier(column), sql.SQL(table), rows, MAX_CATEGORIES
     )
-    query = sql.SQL(form).format(sql.Identifier(column), sql.SQL(table), MAX_CATEGORIES)
-    stored = sorted(value for (value,) in client.connection.execute(query) if value is not None)
+    return sorted(value for (value,) in client.connection.execute(query) if value is not None)
+
+
+def _categories(client: Client, table: str, column: str, text: str, *, is_set: bool) -> Any:
+    stored = _stored(client, table, column, is_set, FIRST_ROWS)
+    if text not in stored and (is_set or stored != ["false", "true"]):
+        stored = _stored(client, table, column, is_set, None)
     spellings = {fold(value): value for value in stored}
     if fold(text) in UNKNOWN and fold(text) not in spellings:
         return None

@@ -19,7 +19,7 @@ FOOTER = "({descriptor}{version}, {distance}; weights {0:g} image, {1:g} clinica
 
 @click.command("search")
 @click.option("--group-by", type=click.Choice(["patient", "series"]), help="Only the best row of each.")
-@click.option("--exact/--no-exact", default=True)
+@click.option("--exact/--no-exact", default=True, help="--no-exact is quicker for many rows, and may miss a case.")
 @query_options
 def command(client: Client, sheet: Path | None, output_format: str, **given: Any) -> None:
     """Rank the cases of collection NAME by their likeness to FILE, or to the row --id."""

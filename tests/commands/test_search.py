@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,9 @@ import pytest
 from PIL import Image
 
 from cbidr_sql import drawn_cases
+from cbidr_sql.cli.names import collection_named
+from cbidr_sql.cli.query import FIRST_ROWS, clinical_values
+from tests.images.samples import GREY, dicom
 from tests.support.commands import cbidr, cbidr_json, error_of, stop_started_workers
 from tests.support.engine import one
 
@@ -112,6 +116,30 @@ def test_errors_are_one_line(drawn):
     assert "connection" in error_of("status", "--database", f"host={drawn}")
 
 
+def test_a_plain_file_is_opened_by_the_worker_alone_unless_it_is_broken(drawn):
+    (drawn / "scan.dcm").write_bytes(dicom(GREY))
+    for file in (drawn / "scan.dcm", drawn / "images/drawn-003.png"):
+        found = cbidr("search", "Drawn cases", file, "--no-exact", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        loaded = {line.split()[-1] for line in found.stderr.splitlines()}
+        assert loaded & {"psycopg", "numpy", "pydicom", "PIL"} == {"psycopg"}
+    assert found.stdout.splitlines()[2].split()[2] == "drawn-003.png"
+    (drawn / "cut.dcm").write_bytes(dicom(GREY)[:-10])
+    assert "cut.dcm: the DICOM file is cut short" in error_of("search", "Drawn cases", drawn / "cut.dcm")
+
+
+def test_categories_that_only_late_rows_have(db, client):
+    db.execute("create table cases (id int primary key, v vector(1), site text, signs text[], smoker boolean)")
+    early = "insert into cases select n, '[1]', 'Arm', '{itch}', n %% 2 = 0 from generate_series(1, %s) n"
+    db.execute(early, [FIRST_ROWS])
+    db.execute("insert into cases values (0, '[1]', 'arm', '{H&E}'), (-1, '[1]', 'Leg', '{Pain}')")
+    client.attach("cases", embedding="v", clinical=["site", "signs", "smoker"])
+    for typed, meant in [
+        ("site=Arm", "Arm"), ("site=arm", "arm"), ("site=LEG", "Leg"), ("smoker=yes", "yes"), ("smoker=NA", None),
+        ("signs=itch", ["itch"]), ("signs=H&E", ["H&E"]), ("signs=itch|pain", ["itch", "Pain"]),
+    ]:  # fmt: skip
+        assert list(clinical_values(client, collection_named(client, "cases"), [typed]).values()) == [meant]
+
+
 def test_missing_weights_stop_the_wait_and_lose_nothing(db, tmp_path, monkeypatch):
     drawn_cases.write(tmp_path, count=3)
     monkeypatch.setenv("CBIDR_WEIGHTS", str(tmp_path))
@@ -134,6 +162,7 @@ def test_the_client_never_loads_torch_and_help_loads_next_to_nothing():
         "psycopg",
         "numpy",
     }
+    assert "numpy" not in loaded("from cbidr_sql.cli import concepts, diagnose, search, status")
     assert not loaded("import cbidr_sql.cli.search, cbidr_sql.cli.import_command") & {
         "torch",
         "onnxruntime",

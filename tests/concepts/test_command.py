@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cbidr_sql.cli.concepts import run_lines
+from cbidr_sql.cli.concept_runs import run_lines
 from cbidr_sql.client import Tag
 from cbidr_sql.importing.tables.concept_lists import CONCEPT_LIST
 from tests.support.commands import cbidr, cbidr_json, error_of

@@ -2,10 +2,13 @@ import gzip
 import json
 from io import BytesIO
 
+import numpy as np
 import pytest
+from PIL import Image
 from pydicom import uid
 
 from cbidr_sql.images.errors import NotAnImage
+from cbidr_sql.images.formats.signatures import is_surely_one_frame
 from cbidr_sql.images.headers import HEAD_BYTES, read_header, recognise
 from tests.images.samples import GREY, dataset_of, dicom, header_of, item, nifti, pillow, written
 
@@ -32,6 +35,29 @@ def test_other_dicom_objects_are_not_images(kind):
     report.ensure_file_meta()
     with pytest.raises(NotAnImage, match=kind.name):
         header_of(written(report, uid.ExplicitVRLittleEndian))
+
+
+def test_one_frame_is_promised_only_where_the_reader_agrees():
+    def with_frames(count, syntax):
+        return written(dataset_of(np.stack([GREY] * count).squeeze(), NumberOfFrames=count), syntax)
+
+    syntaxes = uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian
+    lookalike = np.tile(np.array([0x28, 8, 2, 0], np.uint16), (8, 2))  # pixels that spell Number of Frames
+    singles = [pillow(GREY, name) for name in ("PNG", "JPEG", "BMP", "PPM")]
+    singles += [dicom(GREY), dicom(lookalike), *(with_frames(1, syntax) for syntax in syntaxes)]
+    assert all(is_surely_one_frame(data) and header_of(data).frames == 1 for data in singles)
+
+    more = {"save_all": True, "append_images": [Image.fromarray(255 - GREY)]}
+    several = [pillow(GREY, name, **more) for name in ("PNG", "GIF", "TIFF", "WebP")]
+    hidden = uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian
+    several += [with_frames(count, syntax) for count in (2, 10) for syntax in (*syntaxes, *hidden)]
+    assert not any(is_surely_one_frame(data) or header_of(data).frames == 1 for data in several)
+
+
+def test_one_frame_in_real_dicom_files(shared_data):
+    files = [file.read_bytes() for file in (shared_data / "dicom").glob("*.dcm")]
+    promised = [header_of(data).frames for data in files if is_surely_one_frame(data)]
+    assert set(promised) == {1}
 
 
 def test_facts():

@@ -24,6 +24,9 @@ _SIGNATURES = [
         ("DICOM", rb"\0\x08\0[\0-\x20](?:UL|UI|CS|DA|TM|SH|LO)"),
     )
 ]
+_PIXEL_DATA = b"\xe0\x7f\x10\0"
+# A Number of Frames other than 1, or a syntax that would hide it: big endian or deflated.
+_MAY_HAVE_FRAMES = re.compile(rb"\x28\0\x08\0(?!(?:IS\x02\0|\x02\0\0\0)1 )|10008\.1\.2\.(?:2|1\.99)")
 
 
 def recognise(head: bytes) -> str | None:
@@ -32,6 +35,14 @@ def recognise(head: bytes) -> str | None:
         if signature.match(head):
             return name
     return "NIfTI" if head.startswith(GZIP) and _NIFTI.match(_inflate(head)) else None
+
+
+def is_surely_one_frame(file: bytes) -> bool:
+    """False where only the format's reader can tell. Loading that takes longer than a search."""
+    format = recognise(file[:HEAD_BYTES])
+    if format == "DICOM":
+        return (pixels := file.rfind(_PIXEL_DATA)) > 0 and not _MAY_HAVE_FRAMES.search(file, 0, pixels)
+    return format in ("JPEG", "BMP", "PGM") or (format == "PNG" and b"acTL" not in file)
 
 
 def _inflate(head: bytes) -> bytes:
