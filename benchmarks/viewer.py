@@ -7,11 +7,7 @@ films, so thumbnails cost what a 1,024² image does. A dropped film goes through
 import base64
 import os
 import shutil
-import subprocess
-import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +15,10 @@ import click
 import numpy as np
 import psycopg
 from numpy.typing import NDArray
-from pgvector.psycopg import register_vector
 from playwright.sync_api import Page, expect, sync_playwright
 
 from benchmarks import cases, crops
-from benchmarks.setting import database, folder_options
+from benchmarks.setting import database, folder_options, put_in_place, running, serving
 from cbidr_sql.client import Client
 from cbidr_sql.client.startup import WORKER_COMMAND
 from cbidr_sql.sources.roots import ROOTS_VARIABLE
@@ -52,7 +47,6 @@ TIMED = """async ({ weight, file }) => {
 
 
 def load(connection: psycopg.Connection[Any], vectors: NDArray[np.float32], films: list[Path]) -> None:
-    register_vector(connection)
     columns = ", ".join(f"{name} int2" for name in cases.ATTRIBUTES)
     connection.execute(f"create table cases (id int8 primary key, image text, label text, {columns})")
     with connection.cursor().copy("copy cases from stdin") as copy:
@@ -61,25 +55,7 @@ def load(connection: psycopg.Connection[Any], vectors: NDArray[np.float32], film
             copy.write_row([id, str(films[id % len(films)]), f"class {id % 3}", *values])
     coding = dict.fromkeys(cases.ATTRIBUTES, "category")
     Client(connection).attach("cases", clinical=list(coding), label="label", coding=coding)
-
-    connection.execute("""
-        select cbidr_engine.apply_changes(1, ids, changes) from cbidr_engine.take_changes(1, 1000);
-        delete from cbidr_store.pending_1;
-        delete from cbidr_engine.jobs where kind = 'describe';
-        insert into cbidr_store.tail_1 select id from cases""")
-    with connection.cursor().copy("copy cbidr_store.vectors_1 (id, v) from stdin (format binary)") as copy:
-        copy.set_types(["int8", "vector"])
-        for row in enumerate(vectors):
-            copy.write_row(row)
-
-
-@contextmanager
-def running(*command: str) -> Iterator["subprocess.Popen[str]"]:
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+    put_in_place(connection, "cases", vectors)
 
 
 def measure(page: Page, films: list[Path], ids: list[int]) -> dict[str, list[list[float]]]:
@@ -123,12 +99,10 @@ def main(data: Path, work: Path, rows: int, queries: int) -> None:
             connection.execute("vacuum analyze")
             connection.execute("checkpoint")
             (status,) = Client(connection).status("cases")
-            serve = sys.executable, "-m", "cbidr_sql", "serve", "--port=0", f"--database={url}"
-            with running(*serve) as viewer, sync_playwright() as playwright:
-                assert viewer.stdout is not None
+            with serving(url) as link, sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
                 page = browser.new_page(viewport={"width": 1440, "height": 900})
-                page.goto(viewer.stdout.readline().split()[-1])
+                page.goto(link)
                 expect(page.locator("#cases img")).to_have_count(24)
                 times = measure(page, films, np.random.default_rng(0).choice(rows, queries + 1, replace=False).tolist())
 
