@@ -119,61 +119,74 @@ begin
     return r;
 end $$;
 
--- One criterion's part in the score, from its value `x`. TOPSIS has two: the gaps to the best and to the worst.
-create or replace function cbidr_engine.part_sql(method text, x text, weight text) returns text[]
-language sql immutable parallel safe
-return case method
-    when 'sum' then array[format(
-        'coalesce(%2$s * (%1$s - min(%1$s) over ()) / nullif(max(%1$s) over () - min(%1$s) over (), 0), 0)', x, weight)]
-    when 'rank' then array[format('%2$s * percent_rank() over (order by %1$s)', x, weight)]
-    else array[format('(factor(%2$s, sum(%1$s * %1$s) over ()) * (%1$s - min(%1$s) over ())) ^ 2', x, weight),
-               format('(factor(%2$s, sum(%1$s * %1$s) over ()) * (max(%1$s) over () - %1$s)) ^ 2', x, weight)] end;
-
--- `id`, `score` and `distances` of all alternatives, in a statement with the parameters of `measure`.
-create or replace function cbidr_engine.fused_sql(r cbidr_engine.request) returns text
-language plpgsql stable as $$
+-- The template for each criterion in use: %1$s is its place, %2$s its weight and %3$s its column in `criteria_sql`.
+create or replace function cbidr_engine.each_criterion(criteria cbidr_engine.criterion[], template text, separator text default ', ')
+returns text
+language plpgsql stable parallel safe as $$
 declare
-    c collection := r.collection;
-    x criterion;
-    own text;
-    measured text[];
-    joins text[];
-    images text[];
-    filled text[];
-    distances text[];
     parts text[];
 begin
-    for n in 1..cardinality(r.criteria) loop
-        x := r.criteria[n];
-        own := format('($9[%s])', n);
-        distances := distances || case when x.weight is null then 'null' else 'x' || n end;
-        continue when x.weight is null;
-        measured := measured || format('%s as x%s', case x.name
-            when 'clinical' then clinical_sql(r.attributes, coded_columns(r.attributes))
-            when 'concepts' then format('jaccard_term(%s, %s.concepts)', concepts_sql(c), own)
-            else format('d%s.value', n) end, n);
-        if x.descriptor is not null then
-            images := images || format('d%s.value', n);
-            joins := joins || format(
-                'join (select id, %1$s as value from %2$s where id <> all(%7$s.stale) union all '
-                '      select id, null from %3$s where id <> all(%7$s.stale) and descriptor = %4$s and cause is null offset 0) d%5$s '
-                'on d%5$s.id = s.%6$I', distance_sql(x.distance, 'v', own || '.vector'),
-                store('vectors', x.descriptor), store('skips', c.id), x.descriptor, n, c.key, own);
-        end if;
-        filled := filled || format('coalesce(x%1$s, max(x%1$s) over (), 0) as x%1$s', n);  -- absent: the worst value
-        parts := parts || array[part_sql(r.distance, 'x' || n, own || '.weight')];
+    for n in 1..cardinality(criteria) loop
+        continue when criteria[n].weight is null;
+        parts := parts || format(template, n, format('($9[%s]).weight', n), case criteria[n].name when 'clinical' then 'clinical' else 'x' || n end);
     end loop;
+    return array_to_string(parts, separator);
+end $$;
+
+-- For the alternatives that meet the `condition`: `id`, `clinical`, `selected`, `grouped`, `score`, and `value1`, `value2`, …
+-- A row that lacks a value has the worst. A criterion's `part` is its weighted, normalised excess over the best.
+create or replace function cbidr_engine.scored_sql(r cbidr_engine.request, condition text) returns text
+language plpgsql stable as $$
+declare
+    x criterion[] := r.criteria;
+    kept text := 'id, clinical, selected, grouped, ' || each_criterion(x, 'value%s');
+    factor text := case r.distance
+        when 'topsis' then 'factor(%2$s, sum(%3$s * %3$s) + (count(*) - count(%3$s)) * max(%3$s) ^ 2)'
+        when 'sum' then 'coalesce(%2$s / nullif(max(%3$s) - min(%3$s), 0), 0)'
+        when 'rank' then '%2$s / greatest(count(*) - 1, 1)' end;
+    -- A binary search counts the lower values, in less time than a window function takes.
+    excess text := case r.distance
+        when 'rank' then 'rows - width_bucket(-value%1$s, array(select -value%1$s from filled order by 1))'
+        else 'value%1$s - low%1$s' end;
+begin
     return format($sql$
-        select id, %s as score, array[%s]::float8[] as distances
-        from (select id, %s from (select s.%I::bigint as id, %s from only %s s %s where %s and %s) as measured) as filled
-        $sql$,
+        with measured as materialized (%s),
+        spread as materialized (select count(*) as rows, %s from measured),
+        filled as not materialized (select *, %s from spread, measured),
+        parts as (select *, %s from filled where %s offset 0)
+        $sql$, criteria_sql(r),
+        each_criterion(x, 'coalesce(min(%3$s), 0) as low%1$s, coalesce(max(%3$s), 0) as high%1$s, ' || factor || ' as factor%1$s'),
+        each_criterion(x, 'coalesce(%3$s, high%1$s) as value%1$s'),
+        each_criterion(x, 'factor%1$s * (' || excess || ') as part%1$s, factor%1$s * (high%1$s - value%1$s) as rest%1$s'), condition)
+    || case r.distance
+        when 'topsis' then format(
+            'select %1$s, closeness(to_best, to_worst) as score from (select %1$s, sqrt(%2$s) as to_best, sqrt(%3$s) as to_worst from parts offset 0) as gaps',
+            kept, each_criterion(x, 'part%1$s * part%1$s', ' + '), each_criterion(x, 'rest%1$s * rest%1$s', ' + '))
         -- Rounding lets sums that are equal tie.
-        case r.distance when 'topsis' then 'closeness(sqrt(' || array_to_string(parts[:][1:1], ' + ') || '), sqrt('
-                                           || array_to_string(parts[:][2:2], ' + ') || '))'
-             else 'round((1 - (' || array_to_string(parts, ' + ') || ')) * 1e12) / 1e12' end,
-        array_to_string(distances, ', '), array_to_string(filled, ', '), c.key, array_to_string(measured, ', '), c.source,
-        array_to_string(joins, ' '), alternative_sql(r, format('s.%I', c.key)),
-        coalesce('num_nonnulls(' || array_to_string(images, ', ') || ') > 0', format('s.%I is not null', c.key)));
+        else format('select %s, round((1 - (%s)) * 1e12) / 1e12 as score from parts', kept, each_criterion(x, 'part%s', ' + ')) end;
+end $$;
+
+create or replace function cbidr_engine.fused_sql(r cbidr_engine.request) returns text
+language sql stable
+return cbidr_engine.scored_sql(r, 'true');
+
+-- The k best selected rows, each with its values. Ties go by id.
+create or replace function cbidr_engine.best_fused(r cbidr_engine.request) returns table (id bigint, score float8, distances float8[])
+language plpgsql stable as $$
+declare
+    scored text := scored_sql(r, case when selects(r) then 'selected' else 'true' end);
+begin
+    if r.all_stale then
+        return;
+    elsif r.group_by is not null then  -- a null groups with nothing
+        scored := format('select distinct on (grouped, case when grouped is null then id end) * from (%s) as scored '
+                         'order by grouped, case when grouped is null then id end, score desc, id', scored);
+    end if;
+    return query execute format(
+        'select id, score, array[%s]::float8[] from (select * from (%s) as scored order by score desc, id limit %s) as best',
+        (select string_agg(case when x.weight is null then 'null' else 'value' || x.ordinality end, ', ')
+         from unnest(r.criteria) with ordinality x), scored, r.k)
+    using r.attributes, r.operands, r.among, r.vector, null::bigint[], r.stale, r.own_id, r.own_patient, r.criteria;
 end $$;
 
 create or replace function cbidr.fuse(
@@ -185,16 +198,17 @@ returns setof cbidr.fused
 language plpgsql stable rows 10 set search_path from current set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
     subject subject := subject(like_id, like_upload, like_vector, relevant, irrelevant, concepts);
-    c cbidr_engine.collection := collection_of(collection);
+    c cbidr_engine.collection;
     r request;
-    list shortlist;
-    matrix float8[];
     used jsonb;
 begin
-    c.settings := settings_for(c, subject, null);
-    criteria := coalesce(criteria, criteria_in_force(c), (
-        select jsonb_agg(jsonb_build_object('descriptor', d.name) order by d.place) from meta_descriptors(c.id) d),
-        '[{"descriptor": "clinical"}]');
+    if criteria is null then
+        c := collection_of(collection);
+        c.settings := settings_for(c, subject, null);
+        criteria := coalesce(criteria_in_force(c), (
+            select jsonb_agg(jsonb_build_object('descriptor', d.name) order by d.place) from meta_descriptors(c.id) d),
+            '[{"descriptor": "clinical"}]');
+    end if;
     if not criteria @> '[{"descriptor": "clinical"}]' and nullif(clinical, 'null') <> '{}' then
         raise invalid_parameter_value using
             message = 'clinical values are given, but no criterion uses them', hint = 'Add {"descriptor": "clinical"} to the criteria.';
@@ -204,19 +218,10 @@ begin
     end if;
     r := start_request(collection, subject, case when criteria @> '[{"descriptor": "clinical"}]' then coalesce(nullif(clinical, 'null'), '{}') end,
                        k, among, filter, group_by, same_patient);
-    r := by_criteria(r, subject, criteria, coalesce(method, c.settings->>'method'));
-    if r.all_stale then
-        return;
-    end if;
-    execute format('select array_agg(d.id), array_agg(-d.score), array_agg(d.distances), %s from (%s) d join only %s s on s.%I = d.id where %s',
-                   coalesce('array_agg(' || r.group_by || ')', 'null::text[]'), fused_sql(r), c.source, c.key, selection_sql(r))
-    into list.ids, list.image, matrix, list.groups
-    using r.attributes, r.operands, r.among, r.vector, null::bigint[], r.stale, r.own_id, r.own_patient, r.criteria;
+    r := by_criteria(r, subject, criteria, coalesce(method, settings_for(r.collection, subject, null)->>'method'));
     used := (select jsonb_agg(jsonb_strip_nulls(jsonb_build_object(
                 'descriptor', x.name, 'version', x.version, 'distance', x.distance, 'weight', coalesce(x.weight, 0))))
              from unnest(r.criteria) x);
-    return query
-    select t.rank, t.id, 0 - t.cost, array(select unnest(matrix[t.n:t.n])), used, r.distance
-    from best(list, list.image, r.k) t order by t.rank;
+    return query select t.ordinality::int, t.id, t.score, t.distances, used, r.distance from best_fused(r) with ordinality t;
 end $$;
 comment on function cbidr.fuse is 'The k best cases by several descriptors, clinical data and concepts together.';

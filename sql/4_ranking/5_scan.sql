@@ -50,10 +50,15 @@ end $$;
 create or replace function cbidr_engine.nearest(r cbidr_engine.request) returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
-    list shortlist := nearest_shortlist(r);
+    list shortlist;
     few bigint[];
 begin
-    if list.ids is null and r.criteria is null then
+    if r.criteria is not null then
+        select array_agg(id), array_agg(1 - score) into list.ids, list.image from best_fused(r);
+        return list;
+    end if;
+    list := nearest_shortlist(r);
+    if list.ids is null then
         few := few_selected(r, 0);
         list := case when few is null then scanned_shortlist(r) else measure(r, few) end;
     end if;

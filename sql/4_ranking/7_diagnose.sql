@@ -4,15 +4,52 @@ create or replace function cbidr_engine.factors(c cbidr_engine.collection) retur
 language sql immutable parallel safe
 return (select coalesce(jsonb_agg(coalesce(a->'factor', '1')), '[]') from jsonb_array_elements(c.attributes) a);
 
--- For each group in the list: the logarithm of its rows' mean exp(-rate * cost). A null group does not vote.
-create or replace function cbidr_engine.vote(groups text[], costs float8[], rate float8)
-returns table (grouped text, rows bigint, evidence float8)
-language sql immutable parallel safe as $$
-    with voters as (select * from unnest(groups, costs) as voter(grouped, cost) where grouped is not null),
-         lowest as (select grouped, min(cost) as cost from voters group by grouped)
-    select grouped, count(*), ln(avg(exp(-least(rate * (voters.cost - lowest.cost), 600)))) - rate * lowest.cost
-    from voters join lowest using (grouped) group by grouped, lowest.cost
-$$;
+-- The selected alternatives of each group, and the others under the group null. Parallel workers can do all of this.
+create or replace function cbidr_engine.groups_of(r cbidr_engine.request)
+returns table (grouped text, ids bigint[], image float8[], clinical float8[], image_spread cbidr_engine.spread, clinical_spread cbidr_engine.spread)
+language plpgsql stable as $$
+begin
+    if not r.all_stale then
+        return query execute format($sql$
+            select (case when selected then grouped end) collate "default", array_agg(id), array_agg(image), array_agg(clinical),
+                   row(sum(image * image), min(image), max(image))::spread, row(sum(clinical * clinical), min(clinical), max(clinical))::spread
+            from (%s) as alternatives group by case when selected then grouped end
+            $sql$, alternatives_sql(r))
+        using r.attributes, r.operands, r.among, r.vector, null::bigint[], r.stale, r.own_id, r.own_patient, r.criteria;
+    end if;
+end $$;
+
+create or replace function cbidr_engine.shortlist_of(
+    ids bigint[], image float8[], image_spread cbidr_engine.spread default null, clinical_spread cbidr_engine.spread default null)
+returns cbidr_engine.shortlist
+language plpgsql immutable parallel safe as $$
+declare
+    list shortlist;
+begin
+    list.ids := ids;
+    list.image := image;
+    list.image_spread := image_spread;
+    list.clinical_spread := clinical_spread;
+    return list;
+end $$;
+
+-- The logarithm of the mean exp(-rate * cost), where a cost is a distance or its square.
+create or replace function cbidr_engine.vote(distances float8[], lowest float8, rate float8, squared boolean) returns float8
+language plpgsql immutable parallel safe as $$
+declare
+    least_cost float8 := case when squared then lowest * lowest else lowest end;
+begin
+    return (select ln(sum(exp(greatest(rate * (least_cost - case when squared then x * x else x end), -600))) / count(*)) - rate * least_cost
+            from (select unnest(distances)) as listed(x));
+end $$;
+
+-- The k rows that search ranks highest.
+create or replace function cbidr_engine.support(ids bigint[], image float8[], clinical float8[], box cbidr_engine.score_box, k int)
+returns bigint[]
+language plpgsql stable parallel safe as $$
+begin
+    return array(select t.id from best(shortlist_of(ids, image), topsis_costs(image, clinical, box), k) t order by t.rank);
+end $$;
 
 -- The fitted rates, coefficients and biases, if they hold for this request.
 create or replace function cbidr_engine.calibration_for(r cbidr_engine.request) returns jsonb
@@ -23,6 +60,11 @@ begin
         where descriptor = (r.descriptor).id and kind = 'calibration' and in_use and parameters->'factors' = factors(r.collection)
           and r.distance = 'euclidean' and may_read_all(collection));
 end $$;
+
+-- Rows that are nearer than this count as the same image.
+create or replace function cbidr_engine.twin_radius() returns float8
+language sql immutable parallel safe
+return 1e-3;
 
 -- Whether the descriptor was trained on the query's row, its patient, or the same image.
 create or replace function cbidr_engine.was_trained_on(r cbidr_engine.request, list cbidr_engine.shortlist) returns boolean
@@ -38,9 +80,9 @@ begin
     elsif selects(r) or r.distance <> 'euclidean' then
         r.criteria := null;
         r := bare(by_descriptor(r, (r.descriptor).name, 'euclidean'));
-        list := measure(r, maybe_within(r, 1e-3));
+        list := measure(r, maybe_within(r, twin_radius()));
     end if;
-    twins := array(select id from unnest(list.ids, list.image) as x(id, image) where image < 1e-3);
+    twins := array(select id from unnest(list.ids, list.image) as x(id, image) where image < twin_radius());
     execute format('select exists (select from %s where id = any($1)) or %s', store('trained', (r.descriptor).id),
         case when c.patient is null or r.own_id is null or not has_column_privilege(c.source, c.patient, 'select') then 'false'
         else format('exists (select from only %1$s own, only %1$s s, %2$s t where own.%3$I = $2 and s.%4$I = own.%4$I and t.id = s.%3$I)',
@@ -66,39 +108,40 @@ language plpgsql stable rows 10 set search_path from current set jit = off set p
 declare
     r request := resolve(collection, subject(like_id, like_upload, like_vector, relevant, irrelevant),
                          coalesce(nullif(clinical, 'null'), '{}'), weights, k, descriptor, distance, among, filter, null, same_patient);
-    list shortlist;
-    squares float8[];
     fit jsonb := calibration_for(r);
     -- Other voters, or a query without an image, are not what it was fitted for.
     calibrated boolean := fit is not null and not selects(r) and r.vector is not null and r.advice is null
         and coalesce(relevant || irrelevant, '{}') = '{}';
 begin
     r.group_by := label_sql(r.collection);
-    list := measure(r);
-    squares := array(select x * x from unnest(list.image) x);
-    fit := coalesce(fit, jsonb_build_object(
-        'image_rate', (select coalesce(20 / nullif(avg(x), 0), 0) from unnest(squares, list.groups) as y(x, label) where label is not null),
-        'clinical_rate', 2, 'image', 0.5, 'clinical', 0.5, 'doubt', 0.05));
+    fit := coalesce(fit, '{"clinical_rate": 2, "image": 0.5, "clinical": 0.5, "doubt": 0.05}');
     return query
-    with logits as (
-        select grouped, ln(image.rows) + coalesce((fit->'biases'->>grouped)::float8, 0)
-               + (fit->>'image')::float8 * image.evidence + (fit->>'clinical')::float8 * clinical.evidence as logit
-        from vote(list.groups, squares, (fit->>'image_rate')::float8) image
-        join vote(list.groups, list.clinical, (fit->>'clinical_rate')::float8) clinical using (grouped)
+    with groups as materialized (select * from groups_of(r)),
+    whole as materialized (
+        select box_of(shortlist_of(null, null,
+                   row(sum((image_spread).squares), min((image_spread).low), max((image_spread).high))::spread,
+                   row(sum((clinical_spread).squares), min((clinical_spread).low), max((clinical_spread).high))::spread), r.weights) as box,
+               coalesce((fit->>'image_rate')::float8, 20 * sum(cardinality(ids)) filter (where grouped is not null)
+                        / nullif(sum((image_spread).squares) filter (where grouped is not null), 0), 0) as image_rate
+        from groups
+    ), logits as (
+        select grouped, ln(cardinality(ids)) + coalesce((fit->'biases'->>grouped)::float8, 0)
+               + (fit->>'image')::float8 * vote(image, (image_spread).low, image_rate, squared => true)
+               + (fit->>'clinical')::float8 * vote(g.clinical, (clinical_spread).low, (fit->>'clinical_rate')::float8, squared => false) as logit,
+               support(ids, image, g.clinical, box, r.k) as ids
+        from groups g, whole where grouped is not null offset 0
     ), advised as (  -- with auto, the mean of the vote's log-odds and the ELM's
-        select grouped, case when r.advice is null then logit
+        select grouped, ids, case when r.advice is null then logit
             else (logit + ln(coalesce((r.advice->'probabilities'->>grouped)::float8, 0) + 1e-3)) / 2 end as logit
         from logits
     ), odds as (
-        select grouped, exp(greatest(logit - max(logit) over (), -600)) as odds from advised
-    ), support as (
-        select grouped, (array_agg(id order by cost, id))[:r.k] as ids
-        from unnest(list.ids, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), list.groups) as x(id, cost, grouped)
-        group by grouped
+        select grouped, ids, exp(greatest(logit - max(logit) over (), -600)) as odds from advised
     )
-    select grouped, (1 - (fit->>'doubt')::float8) * odds / sum(odds) over () + (fit->>'doubt')::float8 / count(*) over (),
-           ids, calibrated, (select was_trained_on(r, list) or has_learned(r)),
+    select grouped, (1 - (fit->>'doubt')::float8) * odds / sum(odds) over () + (fit->>'doubt')::float8 / count(*) over (), ids, calibrated,
+           (select was_trained_on(r, shortlist_of(array_agg(id), array_agg(image))) or has_learned(r)
+            from (select unnest(g.ids), unnest(g.image) from groups g
+                  where (r.descriptor).recipe is not null and (image_spread).low < twin_radius()) as near(id, image)),
            descriptor_used(r), r.distance, (r.advice->>'certainty')::float8
-    from odds join support using (grouped) order by odds desc, grouped;
+    from odds order by odds desc, grouped collate "C";
 end $$;
 comment on function cbidr.diagnose is 'Each label with its probability for the query, and the k cases of that label most like it.';

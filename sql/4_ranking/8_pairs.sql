@@ -1,65 +1,81 @@
 -- The similarity join.
 
--- Up to eight of the rows' vectors that lie far apart.
-create or replace function cbidr_engine.pivots(r cbidr_engine.request, ids bigint[]) returns vector[]
+-- Of the two ids and the distance that a statement gives: up to $3 pairs that are within the radius $2,
+-- and of two patients unless `same_patient`.
+create or replace function cbidr_engine.kept_pairs_sql(c cbidr_engine.collection, statement text, same_patient boolean) returns text
 language plpgsql stable as $$
-declare
-    sample vector[];
-    pivots vector[];
-    farthest vector;
 begin
-    execute format('select array(select v from %s where id = any((select $1)::bigint[]) order by hashint8(id) limit 100)',
-                   store('vectors', (r.descriptor).id))
-    into sample using ids;
-    pivots := sample[1:1];
-    for n in 1..least(8, cardinality(sample)) loop
-        execute format('select v from unnest($1) v order by (select min(%s) from unnest($2) p) desc limit 1', distance_sql(r.distance, 'v', 'p'))
-        into farthest using sample, pivots;
-        pivots := case when n = 1 then array[farthest] else pivots || farthest end;
-    end loop;
-    return pivots;
+    return format(
+        'select array(select row(a, b, distance)::cbidr.pair from (%s offset 0) as pair(a, b, distance) where distance <= $2 and %s limit $3)',
+        statement, case when same_patient or c.patient is null then 'true' else format(
+            '((select %1$s from only %2$s s where s.%3$I = pair.a) = (select %1$s from only %2$s s where s.%3$I = pair.b)) is not true',
+            group_sql(c, 'patient'), c.source, c.key) end);
 end $$;
 
--- For a metric: two rows within the radius are about as far as each other from every pivot. Rows are put in a grid by
--- their distances to three pivots, and only those in neighbouring cells are compared with all eight.
-create or replace function cbidr_engine.metric_pairs_sql(r cbidr_engine.request, metric text) returns text
-language sql stable
-return format($sql$
-    with measured as materialized (
-        select id, array(select %2$s from unnest($3) p) as reaches from %1$s where id = any((select $1)::bigint[])
-    ), widened as (
-        select least($4 + 1e-4 * max(reach) + 1e-18, 1e30) as width from measured, unnest(reaches) reach
-    ), placed as materialized (
-        select id, reaches, floor(reaches[1] / width)::bigint as x, floor(coalesce(reaches[2], 0) / width)::bigint as y,
-               floor(coalesce(reaches[3], 0) / width)::bigint as z
-        from measured, widened
-    ), close as (
-        select a.id as id_a, b.id as id_b
-        from (select id, reaches, x + i as x, y + j as y, z + k as z, (i, j, k) = (0, 0, 0) as same_cell
-              from placed, generate_series(0, 1) i, generate_series(-1, 1) j, generate_series(-1, 1) k
-              where (i, j, k) >= (0, 0, 0) offset 0) a
-        join placed b using (x, y, z)
-        where (a.id < b.id or not same_cell) and %4$s
-        offset 0
-    )
-    select least(id_a, id_b), greatest(id_a, id_b), (select %3$s from %1$s a, %1$s b where a.id = id_a and b.id = id_b) from close
-    $sql$, cbidr_engine.store('vectors', (r.descriptor).id), cbidr_engine.distance_sql(metric, 'v', 'p'),
-    cbidr_engine.distance_sql(r.distance, 'a.v', 'b.v'),
-    (select string_agg(format('(abs(a.reaches[%1$s] - b.reaches[%1$s]) > (select width from widened)) is not true', n), ' and ')
-     from generate_series(8, 1, -1) n));
+-- Null where the distance has no sketches, or they would leave so many pairs that comparing all is quicker.
+create or replace function cbidr_engine.sketched_pairs(
+    r cbidr_engine.request, ids bigint[], radius float8, same_patient boolean, at_most int)
+returns cbidr.pair[]
+language plpgsql stable as $$
+declare
+    projected boolean := r.distance in ('euclidean', 'squared_euclidean', 'cosine');
+    tried constant int := 150;
+    sample vector[];
+    s record;
+    pairs cbidr.pair[];
+begin
+    if cardinality(ids) < 2 * tried or not (projected or (distance_named(r.distance)).metric) then
+        return null;
+    end if;
+    sample := array(select v from vectors_of_rows(r, array(select id from unnest(ids) id order by hashint8(id) limit 100)) order by hashint8(id));
+    s := case when projected then projections((r.descriptor).id, r.distance, radius, sample, ids)
+              else pivot_distances((r.descriptor).id, r.distance, radius, sample, ids) end;
+    if s.sketches is null or 0.06 * tried * tried / 2 < (
+            select count(*)
+            from (select array_agg(id) as ids, array_agg(sketch) as sketches
+                  from (select * from unnest(s.ids, s.sketches) as listed(id, sketch) order by hashint8(id) desc limit tried) as few) trial,
+                 close_pairs(trial.ids, trial.sketches, s.width, not projected)) then
+        return null;
+    end if;
+    execute kept_pairs_sql(r.collection, format(
+        'select id_a, id_b, (select %2$s from %1$s a, %1$s b where a.id = id_a and b.id = id_b) from close_pairs($1, $4, $5, $6)',
+        store('vectors', (r.descriptor).id), distance_sql(r.distance, 'a.v', 'b.v')), same_patient)
+    into pairs using s.ids, radius, at_most, s.sketches, s.width, not projected;
+    return pairs;
+end $$;
 
--- For any other distance: each row against all later ones, through the distance's sieve if it has one.
-create or replace function cbidr_engine.all_pairs_sql(r cbidr_engine.request) returns text
-language sql stable
-return format($sql$
-    -- subvector copies a long vector out of TOAST once, and not for every pair
-    with chosen as materialized (select id, subvector(v, 1, 16000) as v from %s where id = any((select $1)::bigint[]))
-    select ball.id, passed.id, %s
-    from (select id, q, $2 as radius, %s from (select id, v as q, sieve_for($5, v, $2) as s from chosen offset 0) as sieves offset 0) as ball,
-         lateral (%s) as passed
-    $sql$, cbidr_engine.store('vectors', (r.descriptor).id), cbidr_engine.distance_sql(r.distance, 'passed.v', 'ball.q'),
-    cbidr_engine.sieve_columns(r.distance, 's'),
-    cbidr_engine.sieve_sql(r.distance, '(select * from chosen where id > ball.id) as later', 'ball'));
+-- Every row against a batch of later ones at a time, through the distance's sieve if it has one. `ids` are in order.
+create or replace function cbidr_engine.all_pairs(r cbidr_engine.request, ids bigint[], radius float8, same_patient boolean, at_most int)
+returns cbidr.pair[]
+language plpgsql stable as $$
+declare
+    sieved boolean := (distance_named(r.distance)).sieve is not null;
+    -- A batch fits the processor's cache; but a row's sieve is made anew for each, so for those it only fits work_mem.
+    size int := least(case when sieved then 8e6 else 2e5 end / (r.descriptor).dimensions + 50, 20000);
+    -- subvector copies a long vector out of TOAST once, and not for every pair.
+    earlier text := format('select id, subvector(v, 1, 16000) as q from %s where id = any((select $1)::bigint[]) offset 0',
+                           store('vectors', (r.descriptor).id));
+    later constant text := '(select * from unnest($4, $5) as batch(id, v) where id > ball.id offset 0) as later';
+    statement text := kept_pairs_sql(r.collection, case
+        when sieved then format($sql$
+            select ball.id, passed.id, %s
+            from (select id, q, $2 as radius, %s from (select *, sieve_for($6, q, $2) as s from (%s) as earlier offset 0) as sieves offset 0) as ball,
+                 lateral (%s) as passed
+            $sql$, distance_sql(r.distance, 'passed.v', 'ball.q'), sieve_columns(r.distance, 's'), earlier,
+            sieve_sql(r.distance, later, 'ball'))
+        else format('select ball.id, later.id, %s from (%s) as ball, lateral %s', distance_sql(r.distance, 'v', 'q'), earlier, later) end, same_patient);
+    batch record;
+    more cbidr.pair[];
+    pairs cbidr.pair[] := '{}';
+begin
+    for head in 1..cardinality(ids) by size loop
+        select array_agg(id) as ids, array_agg(v) as vectors into batch from vectors_of_rows(r, ids[head:head + size - 1]);
+        execute statement into more using ids[:head + size - 2], radius, at_most - cardinality(pairs), batch.ids, batch.vectors, r.distance;
+        pairs := pairs || more;
+        exit when cardinality(pairs) = at_most;
+    end loop;
+    return pairs;
+end $$;
 
 create or replace function cbidr.pairs(
     collection regclass, radius float8 default null, descriptor text default null, distance text default null,
@@ -70,27 +86,20 @@ declare
     most constant int := 1000000;
     c cbidr_engine.collection := collection_of(collection);
     r request := selecting(c, among, filter);
-    metric text;
     ids bigint[];
     found_pairs cbidr.pair[];
 begin
     radius := checked_radius(radius);
     -- A tuned descriptor brings the rows of one label together, which makes them no duplicates.
     r := by_descriptor(r, coalesce(descriptor, c.untuned->>'descriptor'), distance);
-    ids := array(select unnest(selected(r, null)) except select unnest(r.stale));
     if r.all_stale then
         return;
     end if;
-    metric := case when r.distance = 'squared_euclidean' then 'euclidean' when (distance_named(r.distance)).metric then r.distance end;
-    execute format(
-        'select array(select row(a, b, distance)::cbidr.pair from (%s offset 0) as pair(a, b, distance) where distance <= $2 and %s limit $6)',
-        case when metric is null then all_pairs_sql(r) else metric_pairs_sql(r, metric) end,
-        case when same_patient is not false or c.patient is null then 'true' else format(
-            '((select %1$s from only %2$s s where s.%3$I = pair.a) = (select %1$s from only %2$s s where s.%3$I = pair.b)) is not true',
-            group_sql(c, 'patient'), c.source, c.key) end)
-    into found_pairs
-    using ids, radius, case when metric is not null then pivots(r, ids) end,
-          case when r.distance = 'squared_euclidean' then sqrt(radius) else radius end, r.distance, most + 1;
+    execute format('select array(select id from %s where id = any((select $1)::bigint[]) and id <> all($2) order by id)',
+                   store('vectors', (r.descriptor).id))
+    into ids using selected(r, null), r.stale;
+    same_patient := same_patient is not false;
+    found_pairs := coalesce(sketched_pairs(r, ids, radius, same_patient, most + 1), all_pairs(r, ids, radius, same_patient, most + 1));
     if cardinality(found_pairs) > most then
         raise program_limit_exceeded using
             message = format('more than %s pairs lie within %s', most, radius),

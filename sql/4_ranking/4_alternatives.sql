@@ -1,0 +1,82 @@
+-- All alternatives with their exact values, as SQL for a statement that has the parameters of `measure`.
+
+-- The embedding column of the source row `s`, where it can stand for the descriptor's stored copies and so spare a join.
+-- Null if a vector may lie in TOAST, which is slower than the join, or if one was refused.
+create or replace function cbidr_engine.embedding_sql(c cbidr_engine.collection, descriptor int) returns text
+language plpgsql stable as $$
+declare
+    refused boolean;
+begin
+    if not exists (
+        select from descriptors d, pg_class t, pg_attribute a
+        where d.id = descriptor and d.reads = 'embedding' and d.recipe is null and d.queued
+          and t.oid = c.source and a.attrelid = c.source and a.attname = c.embedding::name and a.atttypid = 'vector'::regtype
+          and (a.attstorage = 'p' or pg_relation_size(t.reltoastrelid) = 0)) then
+        return null;
+    end if;
+    execute format('select exists (select from %s where descriptor = $1 and cause is not null)', store('skips', c.id))
+    into refused using descriptor;
+    return case when not refused then format('s.%I', c.embedding) end;
+end $$;
+
+-- `id`, `clinical`, `selected`, `grouped` and `x1`, `x2`, … for the other criteria, null where the row lacks one.
+-- Without a fusion, the request's descriptor is the one criterion. Each descriptor is read once for all its distances.
+create or replace function cbidr_engine.criteria_sql(r cbidr_engine.request) returns text
+language plpgsql stable as $$
+declare
+    c collection := r.collection;
+    key text := format('s.%I', c.key);
+    d record;
+    embedding text;
+    distances text;
+    columns text[] := '{}';
+    joins text[];
+    conditions text[] := array[alternative_sql(r, key), key || ' is not null'];
+    described text[];
+begin
+    for d in
+        select descriptor, min(n) as first, array_agg(n) as places, array_agg(distance) as distances, array_agg(vector) as vectors,
+               min(stale) as stale, count(*) over () > 1 as one_of_several
+        from (select x.descriptor, x.ordinality as n, x.distance, format('($9[%s]).vector', x.ordinality) as vector,
+                     format('($9[%s]).stale', x.ordinality) as stale
+              from unnest(r.criteria) with ordinality x where x.weight is not null
+              union all
+              select (r.descriptor).id, 1, r.distance, case when r.vector is not null then '$4' end, '$6' where r.criteria is null) as listed
+        where descriptor is not null group by descriptor order by first
+    loop
+        embedding := embedding_sql(c, d.descriptor);
+        select string_agg(format('case when %s is not null then %s end as x%s', v,
+                                 case when vector is null then '0::float8' else distance_sql(distance, v, vector) end, n), ', ')
+        into distances from unnest(d.places, d.distances, d.vectors) as x(n, distance, vector), coalesce(embedding, 'v') v;
+        if embedding is not null then
+            columns := columns || distances;
+            conditions := conditions || format('%s <> all(%s)', key, d.stale);
+            described := described || (embedding || ' is not null');
+        else
+            columns := columns || array(select format('d%s.x%s', d.first, n) from unnest(d.places) n);
+            -- OFFSET 0 turns each vector into numbers before the join can copy it.
+            joins := joins || format(
+                'join (select id, %s from (select id, v from %s %s) as stored where id <> all(%s) offset 0) d%5$s on d%5$s.id = %6$s',
+                distances, store('vectors', d.descriptor),
+                case when d.one_of_several then format('union all select id, null from %s where descriptor = %s and cause is null',
+                                                       store('skips', c.id), d.descriptor) end,
+                d.stale, d.first, key);
+            described := described || format('d%1$s.x%1$s is not null', d.first);
+        end if;
+    end loop;
+    columns := columns || array(select format('jaccard_term(%s, ($9[%2$s]).concepts) as x%2$s', concepts_sql(c), x.ordinality)
+                                from unnest(r.criteria) with ordinality x where x.name = 'concepts' and x.weight is not null);
+    return format('select %s::bigint as id, %s as clinical, %s as selected, %s as grouped, %s from only %s s %s where %s',
+                  key, clinical_sql(r.attributes, coded_columns(r.attributes)), selection_sql(r), coalesce(r.group_by, 'null::text'),
+                  coalesce(nullif(array_to_string(columns, ', '), ''), '0::float8 as x1'), c.source, array_to_string(joins, ' '),
+                  array_to_string(conditions || ('(' || array_to_string(described, ' or ') || ')'), ' and '));
+end $$;
+
+-- `id`, `image`, `clinical`, `selected` and `grouped`.
+create or replace function cbidr_engine.alternatives_sql(r cbidr_engine.request) returns text
+language plpgsql stable as $$
+begin
+    return format('select id, %s as image, clinical, selected, grouped from (%s) as measured offset 0',
+                  case when r.criteria is null then 'x1' else '1 - score' end,
+                  case when r.criteria is null then criteria_sql(r) else fused_sql(r) end);
+end $$;
