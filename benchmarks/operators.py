@@ -98,6 +98,9 @@ def others(table: Table) -> Iterator[Case]:
         yield case(
             f"knn-{name}", f"By {name}", knn(f"{BY_VECTOR}, distance => '{name}'"), plain.nearest(table, distance)
         )
+    ours = knn(f"""{BY_VECTOR}, distance => 'cosine', filter => '{{"age_group": 0, "smoker": 2}}'""")
+    theirs = plain.nearest(table, DISTANCES["cosine"], "age_group = 0 and smoker = 2")
+    yield case("knn-cosine-filter", "By cosine; `filter` keeps 2%", ours, theirs)
     ours = call(table, "within", f"{BY_VECTOR}, radius => %(radius)s")
     yield case("within", "A radius that holds about 0.1%", ours, plain.within(table))
     yield case("diverse", "k = 10", call(table, "diverse", BY_VECTOR), plain.diverse(table))

@@ -1,4 +1,5 @@
 -- All alternatives with their exact values, as SQL for a statement that has the parameters of `measure`.
+-- The planner takes a distance for as cheap as an addition, so the functions that run these lower parallel_setup_cost.
 
 -- The embedding column of the source row `s`, where it can stand for the descriptor's stored copies and so spare a join.
 -- Null if a vector may lie in TOAST, which is slower than the join, or if one was refused.
@@ -19,8 +20,25 @@ begin
     return case when not refused then format('s.%I', c.embedding) end;
 end $$;
 
--- `id`, `clinical`, `selected`, `grouped` and `x1`, `x2`, … for the other criteria, null where the row lacks one.
--- Without a fusion, the request's descriptor is the one criterion. Each descriptor is read once for all its distances.
+-- The descriptors that a request compares by, each with its criteria's places, distances and query vectors, and its void rows.
+-- Vectors and rows are given as parameters. Without a fusion, the request's descriptor is the one criterion.
+create or replace function cbidr_engine.descriptors_compared(r cbidr_engine.request)
+returns table (descriptor int, places bigint[], distances text[], vectors text[], stale text, one_of_several boolean)
+language plpgsql stable as $$
+begin
+    if r.criteria is not null then
+        return query
+        select x.descriptor, array_agg(x.ordinality), array_agg(x.distance), array_agg(format('($9[%s]).vector', x.ordinality)),
+               min(format('($9[%s]).stale', x.ordinality)) filter (where x.stale <> '{}'), count(*) over () > 1
+        from unnest(r.criteria) with ordinality x where x.weight is not null and x.descriptor is not null group by x.descriptor;
+    elsif (r.descriptor).id is not null then
+        return query select (r.descriptor).id, array[1::bigint], array[r.distance], array[case when r.vector is not null then '$4' end],
+                            case when r.stale <> '{}' then '$6' end, false;
+    end if;
+end $$;
+
+-- `id`, `clinical`, `selected`, `grouped`, and `x1`, `x2`, … for the other criteria, null where the row lacks one.
+-- Each descriptor is read once for all its distances.
 create or replace function cbidr_engine.criteria_sql(r cbidr_engine.request) returns text
 language plpgsql stable as $$
 declare
@@ -29,43 +47,33 @@ declare
     d record;
     embedding text;
     distances text;
-    columns text[] := '{}';
+    columns text[] := array(select format('jaccard_term(%s, ($9[%2$s]).concepts) as x%2$s', concepts_sql(c), x.ordinality)
+                            from unnest(r.criteria) with ordinality x where x.name = 'concepts' and x.weight is not null);
     joins text[];
-    conditions text[] := array[alternative_sql(r, key), key || ' is not null'];
+    conditions text[] := array[key || ' is not null', case when r.own_id is not null then alternative_sql(r, key) end];
     described text[];
 begin
-    for d in
-        select descriptor, min(n) as first, array_agg(n) as places, array_agg(distance) as distances, array_agg(vector) as vectors,
-               min(stale) as stale, count(*) over () > 1 as one_of_several
-        from (select x.descriptor, x.ordinality as n, x.distance, format('($9[%s]).vector', x.ordinality) as vector,
-                     format('($9[%s]).stale', x.ordinality) as stale
-              from unnest(r.criteria) with ordinality x where x.weight is not null
-              union all
-              select (r.descriptor).id, 1, r.distance, case when r.vector is not null then '$4' end, '$6' where r.criteria is null) as listed
-        where descriptor is not null group by descriptor order by first
-    loop
+    for d in select * from descriptors_compared(r) loop
         embedding := embedding_sql(c, d.descriptor);
-        select string_agg(format('case when %s is not null then %s end as x%s', v,
-                                 case when vector is null then '0::float8' else distance_sql(distance, v, vector) end, n), ', ')
+        select string_agg(format(case when d.one_of_several then 'case when %s is not null then %s end as x%s' else '%2$s as x%3$s' end,
+                                 v, case when vector is null then '0::float8' else distance_sql(distance, v, vector) end, n), ', ')
         into distances from unnest(d.places, d.distances, d.vectors) as x(n, distance, vector), coalesce(embedding, 'v') v;
         if embedding is not null then
             columns := columns || distances;
-            conditions := conditions || format('%s <> all(%s)', key, d.stale);
+            conditions := conditions || (key || ' <> all(' || d.stale || ')');
             described := described || (embedding || ' is not null');
         else
-            columns := columns || array(select format('d%s.x%s', d.first, n) from unnest(d.places) n);
+            columns := columns || array(select format('d%s.x%s', d.descriptor, n) from unnest(d.places) n);
             -- OFFSET 0 turns each vector into numbers before the join can copy it.
             joins := joins || format(
-                'join (select id, %s from (select id, v from %s %s) as stored where id <> all(%s) offset 0) d%5$s on d%5$s.id = %6$s',
+                'join (select id, %s from (select id, v from %s %s) as stored %s offset 0) d%5$s on d%5$s.id = %6$s',
                 distances, store('vectors', d.descriptor),
                 case when d.one_of_several then format('union all select id, null from %s where descriptor = %s and cause is null',
                                                        store('skips', c.id), d.descriptor) end,
-                d.stale, d.first, key);
-            described := described || format('d%1$s.x%1$s is not null', d.first);
+                'where id <> all(' || d.stale || ')', d.descriptor, key);
+            described := described || format('d%s.x%s is not null', d.descriptor, d.places[1]);
         end if;
     end loop;
-    columns := columns || array(select format('jaccard_term(%s, ($9[%2$s]).concepts) as x%2$s', concepts_sql(c), x.ordinality)
-                                from unnest(r.criteria) with ordinality x where x.name = 'concepts' and x.weight is not null);
     return format('select %s::bigint as id, %s as clinical, %s as selected, %s as grouped, %s from only %s s %s where %s',
                   key, clinical_sql(r.attributes, coded_columns(r.attributes)), selection_sql(r), coalesce(r.group_by, 'null::text'),
                   coalesce(nullif(array_to_string(columns, ', '), ''), '0::float8 as x1'), c.source, array_to_string(joins, ' '),
@@ -79,4 +87,15 @@ begin
     return format('select id, %s as image, clinical, selected, grouped from (%s) as measured offset 0',
                   case when r.criteria is null then 'x1' else '1 - score' end,
                   case when r.criteria is null then criteria_sql(r) else fused_sql(r) end);
+end $$;
+
+-- Of `rows`, which have `id` and `grouped`: the first k in this `ordering`, one for each group. Ties go by id.
+create or replace function cbidr_engine.first_rows_sql(r cbidr_engine.request, rows text, ordering text) returns text
+language plpgsql stable as $$
+begin
+    if r.group_by is not null then  -- a null groups with nothing
+        rows := format('select distinct on (grouped, case when grouped is null then id end) * from (%s) as members '
+                       'order by grouped, case when grouped is null then id end, %s, id', rows, ordering);
+    end if;
+    return format('select * from (%s) as candidates order by %s, id limit %s', rows, ordering, r.k);
 end $$;

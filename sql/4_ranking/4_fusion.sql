@@ -134,58 +134,63 @@ begin
 end $$;
 
 -- For the alternatives that meet the `condition`: `id`, `clinical`, `selected`, `grouped`, `score`, and `value1`, `value2`, …
--- A row that lacks a value has the worst. A criterion's `part` is its weighted, normalised excess over the best.
+-- A row that lacks a value has the worst. Parallel workers gather the spreads, and the rows too, as arrays.
 create or replace function cbidr_engine.scored_sql(r cbidr_engine.request, condition text) returns text
 language plpgsql stable as $$
 declare
     x criterion[] := r.criteria;
-    kept text := 'id, clinical, selected, grouped, ' || each_criterion(x, 'value%s');
+    gathered text[];
+    listed text[];
     factor text := case r.distance
         when 'topsis' then 'factor(%2$s, sum(%3$s * %3$s) + (count(*) - count(%3$s)) * max(%3$s) ^ 2)'
         when 'sum' then 'coalesce(%2$s / nullif(max(%3$s) - min(%3$s), 0), 0)'
         when 'rank' then '%2$s / greatest(count(*) - 1, 1)' end;
     -- A binary search counts the lower values, in less time than a window function takes.
     excess text := case r.distance
-        when 'rank' then 'rows - width_bucket(-value%1$s, array(select -value%1$s from filled order by 1))'
+        when 'rank' then '(select rows from spread) - width_bucket(-value%1$s, array('
+                         'select -coalesce(x, high) from (select unnest(values%1$s), high%1$s from spread) as listed(x, high) order by 1))'
         else 'value%1$s - low%1$s' end;
+    kept text := 'id, clinical, selected, grouped, ' || each_criterion(x, 'value%s');
 begin
+    select array_agg(format('array_agg(%1$s) as %1$s', name)) filter (where varies),
+           array_agg(format('%s as %s', case when varies then format('unnest(%s)', name) else constant end, name))
+    into gathered, listed
+    from (values ('id', true, null), ('clinical', r.attributes <> '[]', '0::float8'), ('selected', selects(r), 'true'),
+                 ('grouped', r.group_by is not null, 'null::text')) as carried(name, varies, constant);
     return format($sql$
-        with measured as materialized (%s),
-        spread as materialized (select count(*) as rows, %s from measured),
-        filled as not materialized (select *, %s from spread, measured),
-        parts as (select *, %s from filled where %s offset 0)
-        $sql$, criteria_sql(r),
-        each_criterion(x, 'coalesce(min(%3$s), 0) as low%1$s, coalesce(max(%3$s), 0) as high%1$s, ' || factor || ' as factor%1$s'),
-        each_criterion(x, 'coalesce(%3$s, high%1$s) as value%1$s'),
-        each_criterion(x, 'factor%1$s * (' || excess || ') as part%1$s, factor%1$s * (high%1$s - value%1$s) as rest%1$s'), condition)
+        with spread as materialized (select count(*) as rows, %s, %s from (%s offset 0) as measured),
+        filled as (select *, %s from (select %s, %s from spread) as listed where %s),
+        parts as (select %s, %s from filled offset 0)
+        $sql$, array_to_string(gathered, ', '),
+        each_criterion(x, 'array_agg(%3$s) as values%1$s, coalesce(min(%3$s), 0) as low%1$s, coalesce(max(%3$s), 0) as high%1$s, '
+                          || factor || ' as factor%1$s'), criteria_sql(r),
+        each_criterion(x, 'coalesce(x%1$s, high%1$s) as value%1$s'), array_to_string(listed, ', '),
+        each_criterion(x, 'unnest(values%1$s) as x%1$s, low%1$s, high%1$s, factor%1$s'), condition, kept,
+        each_criterion(x, 'factor%1$s * (' || excess || ') as gap%1$s, factor%1$s * (high%1$s - value%1$s) as lead%1$s'))
     || case r.distance
         when 'topsis' then format(
-            'select %1$s, closeness(to_best, to_worst) as score from (select %1$s, sqrt(%2$s) as to_best, sqrt(%3$s) as to_worst from parts offset 0) as gaps',
-            kept, each_criterion(x, 'part%1$s * part%1$s', ' + '), each_criterion(x, 'rest%1$s * rest%1$s', ' + '))
+            'select %1$s, closeness(to_best, to_worst) as score '
+            'from (select %1$s, sqrt(%2$s) as to_best, sqrt(%3$s) as to_worst from parts offset 0) as gaps',
+            kept, each_criterion(x, 'gap%1$s * gap%1$s', ' + '), each_criterion(x, 'lead%1$s * lead%1$s', ' + '))
         -- Rounding lets sums that are equal tie.
-        else format('select %s, round((1 - (%s)) * 1e12) / 1e12 as score from parts', kept, each_criterion(x, 'part%s', ' + ')) end;
+        else format('select %s, round((1 - (%s)) * 1e12) / 1e12 as score from parts', kept, each_criterion(x, 'gap%s', ' + ')) end;
 end $$;
 
 create or replace function cbidr_engine.fused_sql(r cbidr_engine.request) returns text
 language sql stable
 return cbidr_engine.scored_sql(r, 'true');
 
--- The k best selected rows, each with its values. Ties go by id.
+-- The k best selected rows, each with its criteria's values.
 create or replace function cbidr_engine.best_fused(r cbidr_engine.request) returns table (id bigint, score float8, distances float8[])
-language plpgsql stable as $$
-declare
-    scored text := scored_sql(r, case when selects(r) then 'selected' else 'true' end);
+language plpgsql stable set parallel_setup_cost = 400 as $$
 begin
     if r.all_stale then
         return;
-    elsif r.group_by is not null then  -- a null groups with nothing
-        scored := format('select distinct on (grouped, case when grouped is null then id end) * from (%s) as scored '
-                         'order by grouped, case when grouped is null then id end, score desc, id', scored);
     end if;
-    return query execute format(
-        'select id, score, array[%s]::float8[] from (select * from (%s) as scored order by score desc, id limit %s) as best',
+    return query execute format('select id, score, array[%s]::float8[] from (%s) as best',
         (select string_agg(case when x.weight is null then 'null' else 'value' || x.ordinality end, ', ')
-         from unnest(r.criteria) with ordinality x), scored, r.k)
+         from unnest(r.criteria) with ordinality x),
+        first_rows_sql(r, scored_sql(r, case when selects(r) then 'selected' else 'true' end), 'score desc'))
     using r.attributes, r.operands, r.among, r.vector, null::bigint[], r.stale, r.own_id, r.own_patient, r.criteria;
 end $$;
 

@@ -1,4 +1,4 @@
--- The nearest rows, and those within a radius: through the index if it serves, else by scanning the vectors alone.
+-- The nearest rows, and those within a radius: through the index if it serves, else by a scan.
 
 -- Those of `ids`, or of all rows, that the distance's sieve lets through, the lowest bound first.
 create or replace function cbidr_engine.scan_within(r cbidr_engine.request, radius float8, ids bigint[] default null) returns bigint[]
@@ -16,7 +16,7 @@ end $$;
 
 -- Null where the plain path must serve.
 create or replace function cbidr_engine.scanned_shortlist(r cbidr_engine.request) returns cbidr_engine.shortlist
-language plpgsql stable as $$
+language plpgsql stable set parallel_setup_cost = 400 as $$
 declare
     sieved boolean := (distance_named(r.distance)).sieve is not null;
     wanted bigint := case when selects(r) or r.group_by is not null then 20 else 2 end * r.k::bigint + 20;
@@ -46,22 +46,43 @@ begin
     return extend(list, r, passed);
 end $$;
 
+-- One statement does it all, where the source holds the vectors.
+create or replace function cbidr_engine.nearest_in_source(r cbidr_engine.request) returns cbidr_engine.shortlist
+language plpgsql stable set parallel_setup_cost = 400 as $$
+declare
+    list shortlist;
+begin
+    execute format('select array_agg(id), array_agg(x1) from (%s) as near',
+                   first_rows_sql(r, format('select id, grouped, x1 from (%s) as measured where selected', criteria_sql(r)), 'x1'))
+    into list.ids, list.image using r.attributes, r.operands, r.among, r.vector, null::bigint[], r.stale, r.own_id, r.own_patient;
+    return list;
+end $$;
+
 -- A list that holds the k nearest selected rows.
 create or replace function cbidr_engine.nearest(r cbidr_engine.request) returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
     list shortlist;
+    sieved boolean;
     few bigint[];
 begin
-    if r.criteria is not null then
+    if r.all_stale then
+        return list;
+    elsif r.criteria is not null then
         select array_agg(id), array_agg(1 - score) into list.ids, list.image from best_fused(r);
         return list;
     end if;
     list := nearest_shortlist(r);
-    if list.ids is null then
-        few := few_selected(r, 0);
-        list := case when few is null then scanned_shortlist(r) else measure(r, few) end;
+    if list.ids is not null then
+        return list;
     end if;
+    sieved := (distance_named(r.distance)).sieve is not null;
+    if not sieved and embedding_sql(r.collection, (r.descriptor).id) is not null then
+        return nearest_in_source(r);
+    end if;
+    -- The scan's seeds would seldom hold k rows of a narrow selection.
+    few := few_selected(r, case when sieved then 0 else (select reltuples::bigint from pg_class where oid = (r.collection).source) end);
+    list := case when few is null then scanned_shortlist(r) else measure(r, few) end;
     return case when list.ids is null and few is null then measure(r, case when selects(r) then selected(r, null) end) else list end;
 end $$;
 

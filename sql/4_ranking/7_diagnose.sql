@@ -7,7 +7,7 @@ return (select coalesce(jsonb_agg(coalesce(a->'factor', '1')), '[]') from jsonb_
 -- The selected alternatives of each group, and the others under the group null. Parallel workers can do all of this.
 create or replace function cbidr_engine.groups_of(r cbidr_engine.request)
 returns table (grouped text, ids bigint[], image float8[], clinical float8[], image_spread cbidr_engine.spread, clinical_spread cbidr_engine.spread)
-language plpgsql stable as $$
+language plpgsql stable set parallel_setup_cost = 400 as $$
 begin
     if not r.all_stale then
         return query execute format($sql$
@@ -43,11 +43,23 @@ begin
             from (select unnest(distances)) as listed(x));
 end $$;
 
--- The k rows that search ranks highest.
+-- The k rows that search ranks highest. Few are scored. Inside the box, the squared gaps to the best and to the worst corner
+-- sum to at most the squared diagonal, so a row that reaches the k-th score of a sample lies near the best.
 create or replace function cbidr_engine.support(ids bigint[], image float8[], clinical float8[], box cbidr_engine.score_box, k int)
 returns bigint[]
 language plpgsql stable parallel safe as $$
+declare
+    sample int := cardinality(ids) / 32;
+    score float8;
+    reach float8;
 begin
+    if sample >= k then
+        score := (select -cost - 1e-7 from unnest(topsis_costs(image[:sample], clinical[:sample], box)) cost order by cost offset k - 1 limit 1);
+        reach := (box.image_range ^ 2 + box.clinical_range ^ 2) * (1 - score) ^ 2 / (score ^ 2 + (1 - score) ^ 2);
+        select array_agg(id), array_agg(x), array_agg(y) into ids, image, clinical
+        from (select unnest(ids), unnest(image), unnest(clinical)) as listed(id, x, y)
+        where score <= 0 or (box.image_factor * (x - box.image_low)) ^ 2 + (box.clinical_factor * (y - box.clinical_low)) ^ 2 <= reach;
+    end if;
     return array(select t.id from best(shortlist_of(ids, image), topsis_costs(image, clinical, box), k) t order by t.rank);
 end $$;
 

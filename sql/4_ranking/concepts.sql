@@ -73,7 +73,7 @@ begin
 end $$;
 
 -- The k nearest selected rows whose concepts are known, each with its list as text in `groups`.
--- They are taken from `list`, or without one from all rows.
+-- They are taken from `list`, or without one from the nearest few of all rows.
 create or replace function cbidr_engine.voters_among(r cbidr_engine.request, list cbidr_engine.shortlist)
 returns cbidr_engine.shortlist
 language plpgsql stable as $$
@@ -83,12 +83,12 @@ declare
 begin
     execute format($sql$
         select array_agg(id), array_agg(distance), array_agg(concepts)
-        from (select * from (%s order by 2, 1) as near(id, distance),
+        from (select * from (%s) as near(id, distance),
                    lateral (select s.%I::text from only %s s where s.%I = near.id and %s and %s offset 0) as known(concepts)
               where concepts is not null order by distance, id limit $1) as voters
         $sql$,
-        case when list.ids is not null then 'select * from unnest($5, $9)'
-             else format('select id, %s from %s where id <> all($6)',
+        case when list.ids is not null then 'select * from unnest($5, $9) order by 2, 1'
+             else format('select id, %s from %s where id <> all($6) order by 2, 1 limit 4 * $1 + 100',
                          distance_sql(r.distance, 'v', '$4'), store('vectors', (r.descriptor).id)) end,
         c.concepts, c.source, c.key, alternative_sql(r, 'near.id'), selection_sql(r))
     into voters.ids, voters.image, voters.groups
@@ -96,7 +96,7 @@ begin
     return voters;
 end $$;
 
--- Where no selection, index or sieve can spare distances, one statement finds the rows and reads their concepts.
+-- Where no selection, index or sieve can spare distances, one statement mostly finds the rows and reads their concepts.
 create or replace function cbidr_engine.voters(r cbidr_engine.request) returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
@@ -108,7 +108,10 @@ begin
         return null;
     elsif not selects(r) and (usable_index(r)).descriptor is null
             and (r.distance = 'euclidean' or (distance_named(r.distance)).sieve is null) then
-        return voters_among(r, null);
+        voters := voters_among(r, null);
+        if cardinality(voters.ids) = r.k then
+            return voters;
+        end if;
     end if;
     -- Only the first k of a list are sure to be the nearest. A filter costs much, and is seldom needed.
     for attempt in 1..2 loop
@@ -165,7 +168,7 @@ begin
     if not model.parameters ? 'cross_fitted' then
         -- Different images can have equal probabilities, so the voters' descriptor looks for the same image.
         r := bare(by_descriptor(r, (r.descriptor).name, 'euclidean'));
-        r.k := 5;
+        r.k := 30;
         p.trained_on := was_trained_on(bare(own), nearest(r));
     elsif r.own_id is not null then
         execute format('select exists (select from %s where id = $1)', store('trained', (own.descriptor).id)) into trained using r.own_id;
