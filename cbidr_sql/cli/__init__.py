@@ -1,5 +1,6 @@
 """The `cbidr` command. A subcommand's module loads only when it runs."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -36,7 +37,10 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        gc.disable()  # imports leave next to no garbage, and looking for it takes a fifth of a command's time
         command: click.Command = import_module(f"cbidr_sql.cli.{COMMANDS[cmd_name][0]}").command
+        gc.freeze()
+        gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

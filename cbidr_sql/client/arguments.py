@@ -49,6 +49,11 @@ def as_bigint(value: Any) -> int:
     return int(value.__index__())
 
 
+def as_bigints(ids: Iterable[Any]) -> str:
+    """As text, which for a long list is several times quicker than psycopg's own adapter."""
+    return "{" + ",".join([str(as_bigint(id)) for id in ids]) + "}"
+
+
 Conversion = tuple[str, Callable[[Any], Any]]
 _JSON: Conversion = ("", as_json)
 # Text goes untyped, so PostgreSQL reads it as the argument's own type, in whatever schema that is.
@@ -59,7 +64,7 @@ _CONVERSIONS: dict[str, Conversion] = {
     "frame": ("", str),
     "id": ("::bigint", as_bigint),
     **dict.fromkeys(["radius", "threshold", "blend"], ("::float8", float)),
-    **dict.fromkeys(["among", "relevant", "irrelevant"], ("::bigint[]", lambda ids: [as_bigint(id) for id in ids])),
+    **dict.fromkeys(["among", "relevant", "irrelevant"], ("::bigint[]", as_bigints)),
     "weights": ("::float8[]", as_floats),
     "matrix": ("::float8[]", lambda rows: [as_floats(row) for row in rows]),
     "benefit": ("::boolean[]", list),
