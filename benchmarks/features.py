@@ -21,7 +21,6 @@ Way = Callable[[int], Any]  # takes the number of the round, which picks the que
 VIEWS = ("collections", "jobs", "failures", "associations", "evaluations")
 VECTORS = "cbidr_store.vectors_1"  # STORAGE PLAIN, the quickest for a scan
 PAGE = 24
-RADIUS = 0.4
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,15 @@ class Feature:
 
 @dataclass(frozen=True)
 class Interfaces:
-    """To table `cases`. `ids` and `files` are the queries."""
+    """To table `cases`. The queries are `ids`, and the files of patients who are not in it."""
 
     client: Client
     url: str
     http: httpx.Client
     network: Network
     ids: list[int]
-    files: list[Path]
+    ultrasound: list[Path]
+    slices: list[Path]
 
     def sql(self, statement: str, *values: Any) -> list[dict[str, Any]]:
         cursor = self.client.connection.cursor(row_factory=dict_row).execute(statement, values or None)
@@ -122,19 +122,19 @@ def asking(i: Interfaces) -> Iterator[Feature]:
     yield by_id("with three clinical values", "search", scan, "cli viewer", clinical=clinical)
     yield by_id("with a filter", "search", scan, "cli viewer", filter={"site": 5})
     yield by_id("with `exact => false`", "search", scan, "cli", exact=False)
-    for kind, files in ("PNG", i.files[::2]), ("DICOM", i.files[1::2]):
-        yield _by_file(i, kind, files)
+    yield _by_file(i, "an ultrasound PNG", i.ultrasound)
+    yield _by_file(i, "a CT slice in DICOM, unlike any row", i.slices)
     yield by_id("`diagnose`", "diagnose", vote("label"), "cli viewer")
     yield by_id("`concepts`", "concepts", vote("unnest(tags)"), "cli viewer")
     yield by_id("`knn`", "knn", scan)
-    yield by_id("`within`", "within", scan, radius=RADIUS)
+    yield by_id("`within`", "within", scan, radius=i.client.knn("cases", like_id=i.ids[0])[-1].distance)
     yield by_id("`diverse`", "diverse", scan)
     yield by_id("`fuse`", "fuse", scan)
 
 
 def _by_file(i: Interfaces, kind: str, files: list[Path]) -> Feature:
     return Feature(
-        f"`search` by a {kind} file",
+        f"`search` by {kind}",
         ("Decoding and network in the process, and a scan", lambda n: i.sql(
             f"select id from {VECTORS} order by v <-> %b limit 10", i.embed(files[n]))),
         sql=lambda n: i.call("search", like_upload=i.upload(files[n])),
@@ -149,9 +149,10 @@ def looking(i: Interfaces) -> Iterator[Feature]:
     def plain(statement: str) -> tuple[str, Way]:
         return "A plain SELECT", lambda n: i.sql(statement.format(id=i.ids[n]))
 
-    files = i.files[::2]
+    files = i.ultrasound
     columns = "id, file, label, patient, tags"
-    decode = "Decoding in the process", lambda n: open_source(Source(files[n].read_bytes()), []).display
+    stored = [Path(row["image"]) for row in i.sql("select image from cases where id < %s order by id", len(i.ids))]
+    decode = "Decoding in the process", lambda n: open_source(Source(stored[n].read_bytes()), []).display
     yield Feature(
         "`upload`",
         ("Decoding and network in the process", lambda n: i.embed(files[n])),
@@ -179,7 +180,11 @@ def looking(i: Interfaces) -> Iterator[Feature]:
         plain(f"select v from {VECTORS} where id = {{id}}"),
         sql=lambda n: i.sql(f"select * from cbidr.cases_descriptors where id = {i.ids[n]}"),
     )
-    yield Feature("A collection's settings", plain("table pg_tables"), viewer=lambda _: i.get("collection"))
+    yield Feature(
+        "A collection's settings",
+        ("`cbidr.collections`", lambda _: i.sql("table cbidr.collections")),
+        viewer=lambda _: i.get("collection"),
+    )
     yield Feature(
         "A page of cases",
         plain(f"select {columns} from cases where id > {{id}} order by id limit {PAGE}"),
@@ -208,7 +213,7 @@ def looking(i: Interfaces) -> Iterator[Feature]:
 
 
 def changing(i: Interfaces) -> Iterator[Feature]:
-    """Table `bare` has the same rows, and is not attached."""
+    """Table `bare` has the same rows, and is not attached. `ids` are even, so each has an odd row beside it."""
 
     def write(name: str, statement: str, *, waits: bool) -> Feature:
         def run(n: int, table: str) -> None:
@@ -232,9 +237,7 @@ def changing(i: Interfaces) -> Iterator[Feature]:
         yield write(name, statement, waits=True)
 
 
-def job(
-    i: Interfaces, name: str, baseline: tuple[str, Way], words: str, undo: Callable[[], object], **options: Any
-) -> Feature:
+def job(i: Interfaces, name: str, baseline: tuple[str, Way], words: str, **options: Any) -> Feature:
     """`words` are the command's."""
     kind, *further = words.split()
 
@@ -243,4 +246,4 @@ def job(
         i.sql("call cbidr.wait('cases', %s)", row["submit"])
         i.sql("call cbidr.wait('cases')")
 
-    return Feature(name, baseline, sql=submitted, cli=lambda _: i.cli(kind, "cases", *further), once=True, undo=undo)
+    return Feature(name, baseline, sql=submitted, cli=lambda _: i.cli(kind, "cases", *further), once=True)

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import cbidr_sql
 from benchmarks import cases, crops, features
+from benchmarks.cases import CODING
 from benchmarks.features import VECTORS, Feature, Interfaces, Way
 from benchmarks.setting import database, folder_options, put_in_place, running, serving
 from benchmarks.writes import table_of_writes
@@ -37,7 +39,6 @@ MOST_ROWS = 100_000
 MOST_ROWS_TO_LEARN = 1_000
 LABELS, CONCEPTS, ROWS_A_PATIENT = 3, 40, 4
 FACES = ("sql", "python", "cli", "viewer")
-CODING = dict.fromkeys(cases.ATTRIBUTES, "category")
 ROLES: dict[str, Any] = {"clinical": list(CODING), "coding": CODING, "label": "label", "patient": "patient"}
 Vectors = NDArray[np.float32]
 
@@ -61,7 +62,7 @@ def load(client: Client, vectors: Vectors, images: list[Path]) -> None:
 
 @contextmanager
 def opened(client: Client, url: str, data: Path, rows: int, rounds: int) -> Iterator[Interfaces]:
-    """With a worker and a viewer. The files to ask with are ultrasound images and CT slices by turns."""
+    """With a worker and a viewer."""
     scans = crops.by_patient(data / "breast-ultrasound")[1], sorted((data / "lung-ct/dx-a0001").iterdir())
     ids = 2 * np.random.default_rng(0).choice(rows // 2, rounds + 1, replace=False)
     with running(*WORKER_COMMAND, f"--database={url}"), serving(url) as link:
@@ -71,7 +72,7 @@ def opened(client: Client, url: str, data: Path, rows: int, rounds: int) -> Iter
         origin, token = link.split("#token=")
         with httpx.Client(base_url=f"{origin}api", headers={"Authorization": f"Bearer {token}"}, timeout=120) as http:
             network = networks.make({"weights": crops.MOBILENET}, None)
-            yield Interfaces(client, url, http, network, ids.tolist(), list(chain(*zip(*scans, strict=False))))
+            yield Interfaces(client, url, http, network, ids.tolist(), *scans)
 
 
 def jobs(i: Interfaces, vectors: Vectors) -> Iterator[Feature]:
@@ -81,7 +82,7 @@ def jobs(i: Interfaces, vectors: Vectors) -> Iterator[Feature]:
 
     # The vectors are not those of the rows' images, so none may be computed again.
     reading = "Summing the vectors", lambda _: i.sql(f"select sum(v) from {VECTORS}")
-    yield features.job(i, "`check`, with no sample", reading, "check --sample=0", list, sample=0)
+    yield features.job(i, "`check`, with no sample", reading, "check --sample=0", sample=0)
     if len(vectors) <= MOST_ROWS_TO_LEARN:
         yield from _learning(i, vectors)
     i.sql(
@@ -99,15 +100,13 @@ def _learning(i: Interfaces, vectors: Vectors) -> Iterator[Feature]:
     neighbours, folds = KNeighborsClassifier(10), GroupKFold(6)
     grid = GridSearchCV(neighbours, {"n_neighbors": [5, 10, 20, 40], "weights": ["uniform", "distance"]}, cv=folds)
     folding = "scikit-learn: k-NN in six folds", lambda _: cross_val_predict(neighbours, cv=folds, **grouped)
-    yield features.job(i, "`evaluate`", folding, "evaluate", list)
-    yield features.job(
-        i, "`train` a probe", ("scikit-learn: one logistic regression", lambda _: LogisticRegression().fit(**known)),
-        "train probe", lambda: i.sql("select cbidr.drop_descriptor('cases', 'probe')"), method="probe",
-    )  # fmt: skip
-    yield features.job(
-        i, "`tune`, adding no network", ("scikit-learn: a grid of eight k-NN", lambda _: grid.fit(**grouped)),
-        "tune --no-add", lambda: i.client.tune("cases", undo=True), add=False,
-    )  # fmt: skip
+    yield features.job(i, "`evaluate`", folding, "evaluate")
+    regression = "scikit-learn: one logistic regression", lambda _: LogisticRegression().fit(**known)
+    training = features.job(i, "`train` a probe", regression, "train probe", method="probe")
+    yield replace(training, undo=lambda: i.client.drop_descriptor("cases", "probe"))
+    choosing = "scikit-learn: a grid of eight k-NN", lambda _: grid.fit(**grouped)
+    tuning = features.job(i, "`tune`, adding no network", choosing, "tune --no-add", add=False)
+    yield replace(tuning, undo=lambda: i.client.tune("cases", undo=True))
 
 
 def measure(feature: Feature, rounds: int) -> dict[str, float]:
@@ -142,7 +141,7 @@ def _cell(milliseconds: list[float]) -> str:
 @click.command(help=__doc__)
 @folder_options
 @click.option("--rows", "sizes", type=click.IntRange(100, MOST_ROWS), multiple=True, default=[1_000, MOST_ROWS])
-@click.option("--rounds", type=click.IntRange(1, 20), default=7, show_default=True)
+@click.option("--rounds", type=click.IntRange(1, 20), default=5, show_default=True)
 def main(data: Path, work: Path, sizes: tuple[int, ...], rounds: int) -> None:
     compileall.compile_dir(Path(cbidr_sql.__file__).parent, quiet=1)  # as installing it does
     os.environ[ROOTS_VARIABLE] = str(data)
@@ -168,6 +167,7 @@ def main(data: Path, work: Path, sizes: tuple[int, ...], rounds: int) -> None:
                 writes = list(table_of_writes(connection, data, rows))
 
     print(f"\nMilliseconds at {' / '.join(f'{rows:,}' for rows in sorted(sizes))} rows; one figure is for the fewest.")
+    print("A scan is pgvector's ten nearest rows, with no index and no clinical values.")
     lines = [
         [name, *(_cell([times[way] for times in runs if way in times]) for way in (*FACES, "baseline")), baseline]
         for (name, baseline), runs in found.items()

@@ -53,8 +53,7 @@ def load(connection: psycopg.Connection[Any], vectors: NDArray[np.float32], film
         for id, codes in enumerate(cases.clinical(len(vectors), seed=1).T.tolist()):
             values = [None if code == cases.UNKNOWN else code for code in codes]
             copy.write_row([id, str(films[id % len(films)]), f"class {id % 3}", *values])
-    coding = dict.fromkeys(cases.ATTRIBUTES, "category")
-    Client(connection).attach("cases", clinical=list(coding), label="label", coding=coding)
+    Client(connection).attach("cases", clinical=list(cases.CODING), label="label", coding=cases.CODING)
     put_in_place(connection, "cases", vectors)
 
 

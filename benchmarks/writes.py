@@ -10,7 +10,7 @@ import psycopg
 
 from cbidr_sql.client import Client
 
-ROUNDS = 7
+FEWEST_ROUNDS, LEAST_SECONDS = 5, 3
 TABLES = ("unwatched", "watched")
 Connection = psycopg.Connection[Any]
 Write = Callable[[str], object]
@@ -22,7 +22,8 @@ def _least_seconds(connection: Connection, kind: str, writes: dict[str, Write]) 
         connection.execute(f"create table {table} (id int8 primary key, image {kind}, age int)")
     Client(connection).attach("watched", clinical=["age"])
     least = {name: [float("inf")] * len(TABLES) for name in writes}
-    for _ in range(ROUNDS):
+    rounds, end = 0, time.monotonic() + LEAST_SECONDS
+    while (rounds := rounds + 1) <= FEWEST_ROUNDS or time.monotonic() < end:
         for side, table in enumerate(TABLES):
             connection.execute(f"truncate {table}")
             for name, write in writes.items():
