@@ -8,9 +8,12 @@ import numpy as np
 from psycopg.types.json import Jsonb
 
 from extractor_worker import extractors
+from extractor_worker.describing import model_of
+from extractor_worker.learning import probe
 from extractor_worker.learning.cases import Cases, Floats, Ids
 from extractor_worker.learning.scoring import Trial, inner_splits, trial
-from extractor_worker.material import Material, Report, stacked, within
+from extractor_worker.material import Material, stacked
+from extractor_worker.reporting import Report, within
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,8 @@ def frozen(material: Material, name: str) -> Candidate:
 
 def frozen_inputs(material: Material) -> list[str]:
     """The untrained descriptors that read what the default one does. A probe cannot mix images and embeddings."""
-    descriptors = material.descriptors
-    reads = descriptors[material.default].reads
-    return [
-        name
-        for name, descriptor in descriptors.items()
-        # An earlier version that was kept for a trained descriptor is not named after its extractor.
-        if descriptor.recipe is None and descriptor.reads == reads and descriptor.extractor in (None, name)
-    ]
+    reads = material.descriptors[material.default].reads
+    return [name for name, descriptor in material.untrained.items() if descriptor.reads == reads]
 
 
 def parameters_of(module: str, dimensions: int, tensors: bytes) -> dict[str, Any]:
@@ -93,3 +90,27 @@ def from_images(material: Material, model: Model, report: Report) -> Candidate:
         return stacked(computed, ids)
 
     return on_those_left_out(vectors, model.trained_on, model)
+
+
+def of_probe(material: Material, fitted: probe.Probe, inputs: list[str], model: Model | None = None) -> Candidate:
+    def given(ids: Ids) -> list[Floats]:
+        return [material.vectors(name, ids) for name in inputs]
+
+    return Candidate(
+        lambda ids: fitted.describe(given(ids)),
+        lambda cases, seed: probe.trials(fitted, cases, given(cases.ids), seed),
+        model,
+    )
+
+
+def stored(material: Material, name: str) -> Candidate:
+    """A descriptor as the collection has it."""
+    descriptor = material.descriptors[name]
+    if descriptor.recipe is None:
+        return frozen(material, name)
+    if descriptor.recipe["method"] != "probe":
+        return on_those_left_out(lambda ids: material.vectors(name, ids), material.trained_on(name))
+    models = {row.descriptor: row.model for row in material.engine.rows("extractors_for", material.collection)}
+    names = {other.id: other.name for other in material.descriptors.values()}
+    fitted = probe.Probe.from_bytes(model_of(material.engine, models[descriptor.id]))
+    return of_probe(material, fitted, [names[id] for id in descriptor.inputs])

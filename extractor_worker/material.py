@@ -3,11 +3,12 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from psycopg import sql
 
 from cbidr_sql.errors import Unavailable
 from cbidr_sql.sources.decoder import Decoder, Step
@@ -16,37 +17,14 @@ from extractor_worker.decoders import Decoders
 from extractor_worker.describing import Ready, Result, describe, prepare_inputs, source_reader
 from extractor_worker.engine import Engine
 from extractor_worker.extractors import Extractor
-from extractor_worker.jobs import Job, JobFailed
+from extractor_worker.jobs import JobFailed
 from extractor_worker.learning.cases import UNKNOWN, Attribute, Cases, Floats, Ids
+from extractor_worker.reporting import Report
 
 MAX_TRAINING_ROWS = 8_000  # beyond it, a sample of whole patients is learned from
 BATCH = 32
 
-Report = Callable[[float, str], None]
 AnyCases = TypeVar("AnyCases", bound=Cases)
-Part = TypeVar("Part")
-Outcome = TypeVar("Outcome")
-
-
-def within(report: Report, start: float, end: float, prefix: str = "") -> Report:
-    return lambda share, stage: report(start + share * (end - start), prefix + stage)
-
-
-def attempt(
-    parts: Mapping[str, Part], work: Callable[[Part, Report], Outcome], report: Report
-) -> tuple[dict[str, Outcome], dict[str, str]]:
-    """Each part's outcome, or why it has none: few labels must not stop the work on concepts. Raises if all fail."""
-    outcomes, failures = {}, {}
-    for n, (name, part) in enumerate(parts.items()):
-        try:
-            outcomes[name] = work(part, within(report, n / len(parts), (n + 1) / len(parts)))
-        except JobFailed as failure:
-            failures[name] = str(failure)
-    if not outcomes:
-        raise JobFailed(
-            "; ".join(dict.fromkeys(failures.values())) or "the collection has neither a label nor concepts"
-        )
-    return outcomes, failures
 
 
 class Material:
@@ -66,6 +44,11 @@ class Material:
         return {row.name: row for row in self.engine.connection.execute(query, [self.collection])}
 
     @property
+    def untrained(self) -> dict[str, Any]:
+        """Those that no training made, less the earlier versions that are kept as a trained one's input."""
+        return {row.name: row for row in self.engine.rows("meta_descriptors", self.collection)}
+
+    @property
     def default(self) -> str:
         """The descriptor that searches use when nothing is tuned."""
         return str(self.facts["untuned"]["descriptor"])
@@ -77,6 +60,18 @@ class Material:
     @property
     def tuned(self) -> dict[str, Any]:
         return dict(self._one("select tuned from collections where id = %s"))
+
+    def distance_of(self, name: str) -> str:
+        """What a search by this descriptor compares with. A configured distance belongs to the default one."""
+        configured, known = self.facts["untuned"]["distance"], self.descriptors.get(name)
+        if name == self.default and configured != "euclidean":
+            return str(configured)
+        return str(known.distances[0]) if known else "euclidean"
+
+    def trained_on(self, name: str) -> Ids:
+        table = self.engine.call("store", "trained", self.descriptors[name].id)
+        query = sql.SQL("select array(select id from {})").format(sql.SQL(table))
+        return np.array(self.engine.connection.execute(query).fetchall()[0][0], np.int64)
 
     def settle(self, report: Report) -> None:
         """Wait until the other lanes have described every row."""
@@ -200,19 +195,6 @@ class Material:
 
     def _one(self, query: str) -> Any:
         return self.engine.connection.execute(query, [self.collection]).fetchall()[0][0]
-
-
-def reporter(job: Job, engine: Engine) -> Report:
-    """Tells of a job's progress, at most twice a second. Raises JobGone once it is cancelled."""
-    last = 0.0
-
-    def report(share: float, stage: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > 0.5:
-            last = time.monotonic()
-            job.report(engine, share, stage)
-
-    return report
 
 
 def scratch_array(dtype: type[np.generic], shape: tuple[int, ...]) -> NDArray[Any]:

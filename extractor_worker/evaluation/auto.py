@@ -15,7 +15,7 @@ from extractor_worker import meta_learner
 from extractor_worker.evaluation.folding import Evaluation
 from extractor_worker.evaluation.metrics import interval
 from extractor_worker.evaluation.scratch import Scratch, scratch, unless_absent
-from extractor_worker.material import Report, within
+from extractor_worker.reporting import Report, within
 
 MAX_QUERIES = 1_800  # in all folds; each is asked under every parameter
 CHUNKS = 20

@@ -10,7 +10,7 @@ import numpy as np
 from psycopg.types.json import Jsonb
 
 from cbidr_sql.client import Client
-from extractor_worker import candidates, tagging, training
+from extractor_worker import candidates
 from extractor_worker.candidates import Candidate
 from extractor_worker.evaluation import caveats, sampling
 from extractor_worker.evaluation.folding import TUNE, Evaluation
@@ -20,7 +20,10 @@ from extractor_worker.evaluation.splits import splits
 from extractor_worker.jobs import JobFailed
 from extractor_worker.learning.cases import Cases, Floats
 from extractor_worker.learning.tagging import commonest, f1
-from extractor_worker.material import MAX_TRAINING_ROWS, Material, Report, within
+from extractor_worker.material import MAX_TRAINING_ROWS, Material
+from extractor_worker.methods import multilabel
+from extractor_worker.reporting import Report, within
+from extractor_worker.tuning import searching, tagging
 
 FIGURES = {"concept_f1": "tags", "concept_f1_nearest": "nearest", "concept_f1_baseline": "commonest"}
 MAX_BASELINE_TAGS = 100
@@ -84,10 +87,10 @@ def baseline(lists: Sequence[Sequence[str]]) -> list[str]:
 def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
     """By default, what tags today comes first. A network is trained again for every fold, so it joins on request."""
     named, added = options.get("descriptors"), material.tuned.get("added", [])
-    heads = [name for name, descriptor in material.descriptors.items() if tagging.recipe_of(descriptor) == "head"]
+    heads = [name for name, descriptor in material.descriptors.items() if multilabel.recipe_of(descriptor) == "head"]
     quick = [name for name in candidates.frozen_inputs(material) + heads if name not in (*added, tagging.TAGGER)]
     listed = [
-        TUNE if name in (training.TUNED, tagging.TAGGER) else name for name in named or [material.default, *quick]
+        TUNE if name in (searching.TUNED, tagging.TAGGER) else name for name in named or [material.default, *quick]
     ]
     return list(dict.fromkeys([TUNE] * options.get("tune", "tagging" in material.tuned and not named) + listed))
 
@@ -104,7 +107,7 @@ def _fold(
             settings[variant], used = _learn(evaluation, variant, cases, within(report, 0, 0.5))
             needed |= used
         for name, candidate in needed.items():
-            id = fold.add(name, candidate.vectors, [training.distance_of(evaluation.material, name)])
+            id = fold.add(name, candidate.vectors, [evaluation.material.distance_of(name)])
             if candidate.model and "concepts" in candidate.model.parameters:
                 parameters = Jsonb(candidate.model.parameters)
                 model = fold.material.engine.call("add_model", fold.material.collection, "classifier", parameters, id)
@@ -121,7 +124,7 @@ def _learn(
     if variant == TUNE:
         others = {name: evaluation.candidate(name, cases, report) for name in evaluation.rivals}
         try:
-            taught = material.described(tagging.tagged_cases(material, evaluation.seed, cases), evaluation.inputs)
+            taught = material.described(multilabel.cases_for(material, evaluation.seed, cases), evaluation.inputs)
         except JobFailed:  # tune would refuse, and the collection would stay as it is
             told = {"too_small": True}
         else:

@@ -9,14 +9,16 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from cbidr_sql.client import Client
-from extractor_worker import candidates, fusing, methods, training
+from extractor_worker import candidates, methods
 from extractor_worker.candidates import Candidate
 from extractor_worker.evaluation.metrics import normalised
 from extractor_worker.evaluation.scratch import Scratch, scratch, unless_absent
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import calibration
-from extractor_worker.learning.cases import Cases
-from extractor_worker.material import MAX_TRAINING_ROWS, Material, Report, within
+from extractor_worker.learning.cases import MIN_PATIENTS, Cases
+from extractor_worker.material import MAX_TRAINING_ROWS, Material
+from extractor_worker.reporting import Report, within
+from extractor_worker.tuning import fusing, searching
 
 SWEEP = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # the paper's image weights, and the image alone
 FUSION_SWEEP = tuple(n / 10 for n in range(11))
@@ -36,14 +38,15 @@ class Learned:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What all folds share. `inputs` and `rivals` are those that tune would have."""
+    """What all folds share. `fusion` is the collection's. `inputs` and `rivals` are those that tune would have."""
 
     job: Job
     material: Material
-    inputs: Sequence[str]
-    rivals: Sequence[str]
+    fusion: dict[str, Any] | None
     depth: int
     seed: int
+    inputs: Sequence[str] = ()
+    rivals: Sequence[str] = ()
     trained: dict[tuple[str, bytes], Candidate] = field(default_factory=dict)
 
     def resumed(self, what: object, work: Callable[[], Any]) -> Any:
@@ -83,7 +86,7 @@ class Evaluation:
         """The untrained descriptors that tune would have. By default it adds some if the collection's tune did."""
         adds = self.job.options.get("add", self.material.tuned.get("add", True))
         return list(
-            dict.fromkeys(candidates.frozen_inputs(self.material) + training.worth_adding(self.material) * adds)
+            dict.fromkeys(candidates.frozen_inputs(self.material) + searching.worth_adding(self.material) * adds)
         )
 
     def candidate(self, name: str, cases: Cases, report: Report) -> Candidate:
@@ -93,27 +96,23 @@ class Evaluation:
             return candidates.frozen(self.material, name)
         key = name, cases.ids.tobytes()
         if key not in self.trained:
-            method, recipe = methods.of(descriptor.recipe), dict(descriptor.recipe)
-            needed = method.needs(self.material, recipe) if hasattr(method, "needs") else [self.material.default]
-            own = (
-                method.cases_for(self.material, self.seed, cases) if hasattr(method, "cases_for") else cases.labelled()
-            )
+            recipe = dict(descriptor.recipe)
             try:
-                taught = self.material.described(own, needed)
+                taught = methods.cases_to_learn(self.material, recipe, self.seed, cases)
             except JobFailed as shortage:
                 raise JobFailed(f"a fold is too small to learn from: {shortage}") from None
-            self.trained[key] = method.train(self.material, taught, recipe, self.job, name, report)
+            self.trained[key] = methods.of(recipe).train(self.material, taught, recipe, self.job, name, report)
         return self.trained[key]
 
     def install(self, fold: Scratch, learned: Learned, cases: Cases) -> None:
         engine, setting = fold.material.engine, learned.setting
         ids = {
-            name: fold.add(name, candidate.vectors, [training.distance_of(self.material, name)])
+            name: fold.add(name, candidate.vectors, [self.material.distance_of(name)])
             for name, candidate in learned.descriptors.items()
         }
         engine.call("apply_tuning", fold.material.collection, Jsonb(setting))
         name = setting["descriptor"]
-        if "criteria" not in setting and training.distance_of(self.material, name) == "euclidean":
+        if "criteria" not in setting and self.material.distance_of(name) == "euclidean":
             factors = setting.get("attribute_weights") or [attribute.weight for attribute in cases.attributes]
             cases = cases.labelled().having(learned.descriptors[name].vectors)
             fit = (
@@ -133,19 +132,20 @@ class Evaluation:
 
         if variant not in (TUNE, FUSION):
             return learned([variant], plain)
-        if fusion := fusing.in_force(material):
-            if variant == TUNE and len(set(cases.patients.tolist())) >= 10:
-                made = {name: self.candidate(name, cases, report) for name in fusing.rivals(material)}
-                fusion = fusing.tune(material, cases, made, self.job.options.get("relevance"), self.seed, report)[0]
+        if fusion := self.fusion:
+            if variant == TUNE and cases.patient_count >= MIN_PATIENTS:
+                made = {name: self.candidate(name, cases, report) for name in fusing.rivals(material, fusion)}
+                relevance = self.job.options.get("relevance")
+                fusion = fusing.tune(material, fusion, cases, made, relevance, self.seed, report)[0]
             return learned(fusing.descriptors_of(fusion), plain | fusion)
         if cases.labelled().shortage():  # tune would refuse, and the collection would stay as it is
             name = material.default if material.default in self.inputs else self.inputs[0]
             return learned([name], plain, too_small=True)
         others = {name: self.candidate(name, cases, report) for name in self.rivals}
         cases = material.described(cases.labelled(), self.inputs)
-        choice, candidate = training.tune(material, cases, self.inputs, others, self.seed, report)
+        choice, candidate = searching.tune(material, cases, self.inputs, others, self.seed, report)
         told = {"inputs": candidate.model.inputs if candidate.model else []}
-        return Learned({choice.descriptor: candidate}, training.as_setting(choice), told)
+        return Learned({choice.descriptor: candidate}, searching.as_setting(choice), told)
 
     def _ask(
         self, client: Client, fold: Scratch, n: int, swept: list[dict[str, Any]], relevant: set[int], *, sweeps: bool

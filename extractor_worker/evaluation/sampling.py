@@ -8,11 +8,11 @@ import numpy as np
 from extractor_worker import methods
 from extractor_worker.evaluation.scratch import ids_of
 from extractor_worker.jobs import JobFailed
-from extractor_worker.learning.cases import Cases, Rows, Split
-from extractor_worker.material import Material, Report
+from extractor_worker.learning.cases import MIN_PATIENTS, Cases, Rows, Split
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report
 
 MAX_ROWS = 20_000  # beyond it, a sample of whole patients is evaluated
-MIN_PATIENTS = 10
 
 
 def sample(
@@ -34,7 +34,7 @@ def sample(
             notes.append(f"{name} is not trained again for each fold, and may have seen the held-out images.")
     rows = [row for row, keep in zip(rows, kept, strict=True) if keep]
     cases = material.cases(rows)
-    if (patients := len(set(cases.patients.tolist()))) < MIN_PATIENTS:
+    if (patients := cases.patient_count) < MIN_PATIENTS:
         wanted = "described patients whose concepts are known" if tagged else "labelled, described patients"
         raise JobFailed(f"it takes {MIN_PATIENTS} {wanted}; there are {patients}")
     return rows, cases, notes
@@ -49,4 +49,4 @@ def sides(rows: Sequence[Any], split: Split, seed: int) -> tuple[list[Any], list
 def extent(rows: Sequence[Any], cases: Cases, splits: Sequence[Split], options: Mapping[str, Any]) -> dict[str, Any]:
     by_patient = any(row.patient is not None for row in rows) and options.get("split") != "random"
     split = f"column {options['split_column']}" if "split_column" in options else "patient" if by_patient else "image"
-    return {"folds": len(splits), "split": split, "cases": len(cases), "patients": len(set(cases.patients.tolist()))}
+    return {"folds": len(splits), "split": split, "cases": len(cases), "patients": cases.patient_count}

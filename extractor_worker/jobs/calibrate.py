@@ -3,7 +3,7 @@
 from psycopg.types.json import Jsonb
 
 from cbidr_sql.sources.decoder import Decoder
-from extractor_worker import training
+from extractor_worker import candidates
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import calibration
@@ -24,7 +24,7 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> None:
         labelled = material.rows(seed=0)
         try:
             cases = material.described(material.cases(labelled), needed)
-            fit = calibration.fit(cases, training.stored(material, name).trials(cases, 0), factors)
+            fit = calibration.fit(cases, candidates.stored(material, name).trials(cases, 0), factors)
         except JobFailed:
             fit = None
         made_on = {"factors": factors, "rows": rows, "cases": len(labelled), "relabelled": relabelled}

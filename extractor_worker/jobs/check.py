@@ -13,7 +13,8 @@ from extractor_worker.engine import Engine
 from extractor_worker.index.auditing import AuditedIndex
 from extractor_worker.jobs import Job
 from extractor_worker.jobs.describe import stored_results
-from extractor_worker.material import Material, Report, reporter, within
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report, reporter, within
 
 SAMPLE = 100
 ROWS_AT_ONCE = 32

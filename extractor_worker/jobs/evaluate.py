@@ -9,7 +9,6 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from cbidr_sql.sources.decoder import Decoder
-from extractor_worker import fusing, training
 from extractor_worker.engine import Engine
 from extractor_worker.evaluation import auto, caveats, concepts, metrics, sampling
 from extractor_worker.evaluation.folding import FUSION, SWEEP, TUNE, Evaluation
@@ -17,7 +16,9 @@ from extractor_worker.evaluation.report import render
 from extractor_worker.evaluation.splits import splits
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning.cases import Cases, Split
-from extractor_worker.material import Material, Report, attempt, reporter, within
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report, attempt, reporter, within
+from extractor_worker.tuning import fusing, searching
 
 CURVE_DEPTH = 50
 SWEEP_QUERIES = 600
@@ -28,7 +29,8 @@ QUERY_COLUMNS = ("fold", "id", "label", "results", "relevant", "nearest_label", 
 def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     material, report, options = Material(engine, job.collection), reporter(job, engine), job.options
     material.settle(within(report, 0, 0.01))
-    evaluation = Evaluation(job, material, [], [], max(CURVE_DEPTH, options.get("k", 10)), options.get("seed", 0))
+    depth = max(CURVE_DEPTH, options.get("k", 10))
+    evaluation = Evaluation(job, material, fusing.in_force(material), depth, options.get("seed", 0))
     parts: dict[str, Callable[[Evaluation, Report], Any]] = {}
     if material.facts["label"] or "relevance" in options:
         parts["search"] = _measure_search
@@ -54,9 +56,9 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
 def _measure_search(evaluation: Evaluation, report: Report) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The summary of search and diagnosis, and each query's line."""
     material, options = evaluation.material, evaluation.job.options
-    variants, ks = _variants(material, options), sorted({10, options.get("k", 10)})
-    if TUNE in variants and not fusing.in_force(material):
-        evaluation = replace(evaluation, inputs=evaluation.tuning_inputs(), rivals=training.rivals(material))
+    variants, ks = _variants(evaluation), sorted({10, options.get("k", 10)})
+    if TUNE in variants and not evaluation.fusion:
+        evaluation = replace(evaluation, inputs=evaluation.tuning_inputs(), rivals=searching.rivals(material))
     named = [variant for variant in variants if variant not in (TUNE, FUSION)]
     needed = [material.default, *evaluation.inputs, *evaluation.rivals, *named]
     rows, cases, notes = sampling.sample(
@@ -105,23 +107,24 @@ def _measure_search(evaluation: Evaluation, report: Report) -> tuple[dict[str, A
     return whole, queries
 
 
-def _variants(material: Material, options: Mapping[str, Any]) -> list[str]:
+def _variants(evaluation: Evaluation) -> list[str]:
     """The first is the headline: by default, what a search uses today."""
-    descriptors, default = material.descriptors, material.default
+    material, options = evaluation.material, evaluation.job.options
+    untrained, default = material.untrained, material.default
     tuned = "descriptor" in material.tuned
     named = options.get("descriptors")
     # A fine-tuned network is trained again for every fold, so it joins only on request.
     quick = [
         name
-        for name, d in descriptors.items()
-        if (d.recipe["method"] == "probe" if d.recipe else d.extractor in (None, name)) and name != training.TUNED
+        for name, d in material.descriptors.items()
+        if (name in untrained or (d.recipe and d.recipe["method"] == "probe")) and name != searching.TUNED
     ]
-    fusion = [FUSION] if fusing.in_force(material) else []
+    fusion = [FUSION] if evaluation.fusion else []
     if FUSION in (named or []) and not fusion:
         raise JobFailed("the collection has no fusion of several descriptors; cbidr.configure sets its criteria")
     listed = named or [*fusion, default, *(name for name in quick if name not in material.tuned.get("added", []))]
     variants = [TUNE] * options.get("tune", tuned and not named) + [
-        TUNE if name == training.TUNED else name for name in listed
+        TUNE if name == searching.TUNED else name for name in listed
     ]
     return list(dict.fromkeys(variants))
 

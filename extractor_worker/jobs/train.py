@@ -6,7 +6,8 @@ from cbidr_sql.sources.decoder import Decoder
 from extractor_worker import methods
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job
-from extractor_worker.material import Material, reporter, within
+from extractor_worker.material import Material
+from extractor_worker.reporting import reporter, within
 
 
 def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
@@ -14,14 +15,11 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
     recipe = dict(job.options)
     name = recipe.pop("as", recipe["method"])
     method = methods.of(recipe)
-    needed = method.needs(material, recipe) if hasattr(method, "needs") else [material.default]
     material.settle(within(report, 0, 0.02))
     if hasattr(method, "run"):
         return dict(method.run(material, name, recipe, job, within(report, 0.02, 1)))
 
-    seed = recipe.get("seed", 0)
-    cases = method.cases_for(material, seed) if hasattr(method, "cases_for") else material.cases(material.rows(seed))
-    cases = material.described(cases, needed)
+    cases = methods.cases_to_learn(material, recipe, recipe.get("seed", 0))
     model = method.train(material, cases, recipe, job, "", within(report, 0.02, 0.95)).model
     assert model is not None
     job.report(engine, 0.95, "storing")

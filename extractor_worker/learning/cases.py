@@ -14,6 +14,7 @@ Ids = NDArray[np.int64]
 Split = tuple[Rows, Rows]  # those to learn from, and those held out
 
 UNKNOWN = -1
+MIN_PATIENTS = 10  # to learn or measure anything
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Cases:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def patient_count(self) -> int:
+        return len(np.unique(self.patients))
+
     def take(self, rows: Rows | NDArray[np.bool_]) -> Self:
         attributes = [replace(attribute, codes=attribute.codes[rows]) for attribute in self.attributes]
         return replace(
@@ -61,12 +66,26 @@ class Cases:
 
     def shortage(self) -> str | None:
         """Why nothing can be learned from these."""
-        patients, labels = len(np.unique(self.patients)), len(np.unique(self.labels))
-        if patients < 10 or labels < 2:
-            return f"it takes 10 labelled, described patients and two labels; there are {patients} and {labels}"
+        patients, labels = self.patient_count, len(np.unique(self.labels))
+        if patients < MIN_PATIENTS or labels < 2:
+            wanted = f"{MIN_PATIENTS} labelled, described patients and two labels"
+            return f"it takes {wanted}; there are {patients} and {labels}"
         if labels > min(500, len(self) / 2):
             return f"there are {labels} labels among {len(self)} rows, which is too many to learn from"
         return None
+
+
+@dataclass(frozen=True)
+class LabelFreeCases(Cases):
+    """For what reads no label: any rows will do, if they are of enough patients."""
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        return cls(cases.ids, cases.labels, cases.classes, cases.patients, cases.attributes)
+
+    def shortage(self) -> str | None:
+        patients = self.patient_count
+        return f"it takes {MIN_PATIENTS} patients; there are {patients}" if patients < MIN_PATIENTS else None
 
 
 def folds(groups: Rows, count: int, seed: int) -> list[Split]:

@@ -12,13 +12,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from extractor_worker.learning.cases import Cases, Floats, Rows, clustered_error
+from extractor_worker.learning.cases import MIN_PATIENTS, Cases, Floats, Rows, clustered_error
 from extractor_worker.learning.scoring import Trial
 
 Flags = NDArray[np.bool_]
 
 MAX_CONCEPTS = 2000  # beyond it, only the commonest are learned
-MIN_PATIENTS = 10
 KS = (5, 10, 20, 30, 50, 100)
 THRESHOLDS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.7)
 BLENDS = (0.5, 0.75)
@@ -48,8 +47,7 @@ class TaggedCases(Cases):
         return self.marks[rows].astype(np.float32)
 
     def shortage(self) -> str | None:
-        patients = len(np.unique(self.patients))
-        if patients < MIN_PATIENTS:
+        if (patients := self.patient_count) < MIN_PATIENTS:
             return f"it takes {MIN_PATIENTS} described patients whose concepts are known; there are {patients}"
         return "all rows have the same concepts" if (self.marks == self.marks[0]).all() else None
 

@@ -10,8 +10,9 @@ from extractor_worker.extractors.torch_networks import Backbone
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import loop, margin
 from extractor_worker.learning.cases import Cases
-from extractor_worker.material import Material, Report, within
-from extractor_worker.teaching import HOLDOUT, progress_of, without_holdout
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report, within
+from extractor_worker.training.teaching import HOLDOUT, progress_of, without_holdout
 
 DEFAULTS = {"backbone": "mobilenetv2", "epochs": 50, "patch_epochs": 50, "holdout": HOLDOUT}
 CROPS_AN_IMAGE = 4

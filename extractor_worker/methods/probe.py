@@ -2,16 +2,19 @@
 
 from typing import Any
 
-from extractor_worker.candidates import Candidate, Model, frozen_inputs, parameters_of
+from extractor_worker.candidates import Candidate, Model, frozen_inputs, of_probe, parameters_of
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import probe
-from extractor_worker.learning.cases import Cases, Floats, Ids
-from extractor_worker.material import Material, Report
+from extractor_worker.learning.cases import Cases
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report
 
 
 def needs(material: Material, recipe: dict[str, Any]) -> list[str]:
-    names = recipe["inputs"] = list(dict.fromkeys(recipe.get("inputs") or frozen_inputs(material)))
-    inputs = [material.descriptors[name] for name in names]
+    names, known = recipe.get("inputs") or frozen_inputs(material), material.descriptors
+    # An input that the probe did not use may have been dropped before a fold trains it again.
+    names = recipe["inputs"] = [name for name in dict.fromkeys(names) if name in known]
+    inputs = [known[name] for name in names]
     if any(input.recipe for input in inputs) or len({input.reads for input in inputs}) != 1:
         raise JobFailed("a probe's inputs must be untrained descriptors, all of images or all of the embedding")
     return names
@@ -29,15 +32,4 @@ def fit(material: Material, cases: Cases, recipe: dict[str, Any]) -> Candidate:
     inputs, tensors = list(settings.shares), fitted.to_bytes()
     dimensions = fitted.describe([material.vectors(name, cases.ids[:1]) for name in inputs]).shape[1]
     model = Model(recipe, inputs, parameters_of("probe", dimensions, tensors), tensors, cases.ids)
-    return candidate(material, fitted, inputs, model)
-
-
-def candidate(material: Material, fitted: probe.Probe, inputs: list[str], model: Model | None = None) -> Candidate:
-    def given(ids: Ids) -> list[Floats]:
-        return [material.vectors(name, ids) for name in inputs]
-
-    return Candidate(
-        lambda ids: fitted.describe(given(ids)),
-        lambda cases, seed: probe.trials(fitted, cases, given(cases.ids), seed),
-        model,
-    )
+    return of_probe(material, fitted, inputs, model)

@@ -10,9 +10,10 @@ from extractor_worker.extractors.lung.encoders import DIMENSIONS, PARTS
 from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import loop
 from extractor_worker.learning.wssln import training
-from extractor_worker.material import Material, Report, within
-from extractor_worker.slices import read_slices
-from extractor_worker.teaching import progress_of
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report, within
+from extractor_worker.training.slices import read_slices
+from extractor_worker.training.teaching import progress_of
 
 LONGEST_NAME = 63  # bytes: a descriptor is a column of the collection's view
 

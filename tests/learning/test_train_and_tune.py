@@ -78,6 +78,15 @@ def test_a_probe_follows_its_inputs_and_marks_what_it_was_trained_on(db, url, cl
         client.drop_descriptor("cases", "v")
 
 
+def test_a_probe_is_evaluated_after_an_input_that_it_did_not_use_is_dropped(db, url, client):
+    create_cases(db, 24)
+    db.execute("alter table cases add dx int; update cases set dx = id % 2")
+    client.attach("cases", label="dx", descriptors=["histogram", "haar", "daubechies", "haralick"])
+    used = finished(client, url, "train", method="probe")["inputs"]
+    client.drop_descriptor("cases", min({"histogram", "haar", "daubechies", "haralick"} - set(used)))
+    assert finished(client, url, "evaluate", descriptors=["probe"], folds=2)["queries"] == 24
+
+
 @pytest.fixture
 def images(db, client):
     create_cases(db, 18)

@@ -16,7 +16,7 @@ from extractor_worker.engine import Engine
 from extractor_worker.extractors.lung import trained
 from extractor_worker.loop import Lifetime, Worker
 from extractor_worker.material import Material
-from extractor_worker.slices import read_slices
+from extractor_worker.training.slices import read_slices
 from tests.images.samples import item, nifti
 from tests.support.chests import chest, chest_file, ct_file
 from tests.support.commands import cbidr_json

@@ -9,7 +9,7 @@ import torch
 from extractor_worker.extractors.mammogram.networks import Convolutional, Layer, Stack
 from extractor_worker.learning import deep_features, loop
 from extractor_worker.learning.deep_features import Lesson, contrastive_divergence, free_energy
-from extractor_worker.mammogram_training import SIZES
+from extractor_worker.training.mammograms import SIZES
 
 LABELS = np.arange(16) % 2
 SMALL = [16, 16, 16]

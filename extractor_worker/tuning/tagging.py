@@ -1,38 +1,27 @@
-"""Choosing how a collection is tagged: what `tune` and its folds share."""
+"""Choosing how a collection is tagged."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from extractor_worker.candidates import Candidate, Model, frozen, on_those_left_out, parameters_of
+from extractor_worker.candidates import Candidate, Model, frozen, on_those_left_out
 from extractor_worker.jobs import JobFailed
-from extractor_worker.learning import tagger, tagging
-from extractor_worker.learning.cases import Cases
+from extractor_worker.learning import tagging
 from extractor_worker.learning.tagging import Prediction, TaggedCases
-from extractor_worker.material import MAX_TRAINING_ROWS, Material, Report
-from extractor_worker.training import trained_on
+from extractor_worker.material import Material
+from extractor_worker.methods import multilabel
+from extractor_worker.reporting import Report
 
 TAGGER = "tagger"  # the name of the classifier that tune trains
-
-
-def tagged_cases(material: Material, seed: int, among: Cases | None = None) -> TaggedCases:
-    """The rows whose concepts are known."""
-    ids = None if among is None else among.ids.tolist()
-    rows = material.rows(seed, MAX_TRAINING_ROWS, labelled=False, tagged=True, among=ids)
-    return TaggedCases.of(material.cases(rows), [row.concepts for row in rows])
-
-
-def recipe_of(descriptor: Any) -> str | None:
-    """Which of multilabel's made it, if any did."""
-    recipe = descriptor.recipe or {}
-    return recipe.get("recipe", "retrieval") if recipe.get("method") == "multilabel" else None
 
 
 def classifiers(material: Material) -> list[str]:
     """The collection's, the last trained first."""
     descriptors = sorted(material.descriptors.values(), key=lambda descriptor: -descriptor.id)
-    return [descriptor.name for descriptor in descriptors if recipe_of(descriptor) in ("classification", "head")]
+    return [
+        descriptor.name for descriptor in descriptors if multilabel.recipe_of(descriptor) in ("classification", "head")
+    ]
 
 
 def untuned(material: Material) -> dict[str, Any]:
@@ -59,7 +48,7 @@ def rivals(material: Material) -> list[str]:
     return [
         name
         for name, descriptor in material.descriptors.items()
-        if (recipe_of(descriptor) and name != TAGGER) or (descriptor.recipe and name == material.default)
+        if (multilabel.recipe_of(descriptor) and name != TAGGER) or (descriptor.recipe and name == material.default)
     ]
 
 
@@ -68,20 +57,8 @@ def stored(material: Material, name: str) -> Candidate:
     descriptor = material.descriptors[name]
     query = "select parameters from models where descriptor = %s and kind = 'extractor'"
     parameters = material.engine.connection.execute(query, [descriptor.id]).fetchall()[0][0]
-    model = Model(descriptor.recipe, [], parameters, b"", trained_on(material, name))
+    model = Model(descriptor.recipe, [], parameters, b"", material.trained_on(name))
     return on_those_left_out(lambda ids: material.vectors(name, ids), model.trained_on, model)
-
-
-def head(material: Material, cases: TaggedCases, recipe: dict[str, Any]) -> Candidate:
-    given = {name: material.vectors(name, cases.ids) for name in recipe["inputs"]}
-    fitted, inputs = tagger.fit(cases, given, recipe.get("seed", 0))
-    tensors, concepts = fitted.to_bytes(), [*cases.classes, None]
-    parameters = parameters_of("tagger", len(concepts), tensors) | {"concepts": concepts, "cross_fitted": True}
-    return on_those_left_out(
-        lambda ids: fitted.describe([material.vectors(name, ids) for name in inputs]),
-        cases.ids,
-        Model(recipe, inputs, parameters, tensors, cases.ids),
-    )
 
 
 def tune(
@@ -102,7 +79,7 @@ def tune(
     if fixed.get("method") not in ("nearest", "vote") and fixed.get("classifier", TAGGER) == TAGGER:
         report(0, "training the classifier")
         recipe = {"method": "multilabel", "recipe": "head", "inputs": list(inputs), "seed": seed}
-        candidates[TAGGER] = head(material, cases, recipe)
+        candidates[TAGGER] = multilabel.head(material, cases, recipe)
         start["classifier"] = start["classifier"] or (TAGGER if start["blend"] else None)
 
     models = {name: own.model for name, own in candidates.items() if own.model and "concepts" in own.model.parameters}

@@ -20,7 +20,8 @@ from extractor_worker.extractors.lung.views import LungView, View
 from extractor_worker.jobs import JobFailed
 from extractor_worker.learning.cases import Ids
 from extractor_worker.learning.wssln.labels import ADJACENT, DISTANT, Places
-from extractor_worker.material import Material, Report
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report
 
 MAX_SLICES = 4_000  # beyond it, a sample of whole series is learned from
 CHEST = 300.0  # millimetres that a volume is taken to span, where only its frames' order is known

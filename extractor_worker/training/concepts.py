@@ -16,8 +16,9 @@ from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import loop, multilabel
 from extractor_worker.learning.cases import Floats, Rows
 from extractor_worker.learning.tagging import TaggedCases, thresholds_by_type
-from extractor_worker.material import Material, Report, scratch_array, within
-from extractor_worker.teaching import progress_of, without_holdout
+from extractor_worker.material import Material, scratch_array
+from extractor_worker.reporting import Report, within
+from extractor_worker.training.teaching import progress_of, without_holdout
 
 DEFAULTS = {"recipe": "retrieval", "backbone": "densenet121", "holdout": 0.2, "weight_decay": 0, "unit_length": True}
 RECIPES: dict[str, dict[str, Any]] = {

@@ -1,4 +1,4 @@
-"""Tuning a collection that is searched by several criteria. The tune job and its folds share this."""
+"""Choosing the weights of a collection that is searched by several criteria."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from pgvector import Vector
 from sklearn.metrics.pairwise import euclidean_distances
 
-from extractor_worker import methods, training
+from extractor_worker import methods
 from extractor_worker.candidates import Candidate
 from extractor_worker.learning import attribute_weights, fusion, tuning
-from extractor_worker.learning.cases import UNKNOWN, Cases, Floats, Rows
+from extractor_worker.learning.cases import MIN_PATIENTS, UNKNOWN, Cases, Floats, Rows
 from extractor_worker.learning.scoring import Trial, inner_splits
-from extractor_worker.material import Material, Report
+from extractor_worker.material import Material
+from extractor_worker.reporting import Report
+from extractor_worker.tuning import searching
 
 MAX_ROWS = 1_500  # every query is compared with every reference, by each criterion
 NO_DESCRIPTORS = ("clinical", "concepts")
@@ -36,20 +38,20 @@ def descriptors_of(setting: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(c["descriptor"] for c in setting["criteria"] if c["descriptor"] not in NO_DESCRIPTORS))
 
 
-def rivals(material: Material) -> list[str]:
+def rivals(material: Material, setting: Mapping[str, Any]) -> list[str]:
     """The descriptors of the criteria and, unless the user configured those, the collection's others."""
-    setting = in_force(material)
-    assert setting is not None
+    untrained = material.untrained
     others = [
         name
         for name, d in material.descriptors.items()
-        if name != training.TUNED and (methods.can_retrain(d.recipe) if d.recipe else d.extractor in (None, name))
+        if name != searching.TUNED and (name in untrained or methods.can_retrain(d.recipe))
     ]
     return list(dict.fromkeys(descriptors_of(setting) + others * ("criteria" not in material.configured)))
 
 
 def tune(
     material: Material,
+    untuned: Mapping[str, Any],
     cases: Cases,
     candidates: Mapping[str, Candidate],
     relevance: Sequence[Sequence[int]] | None,
@@ -57,13 +59,13 @@ def tune(
     report: Report,
 ) -> tuple[dict[str, Any], float, float]:
     """What `cbidr_engine.apply_tuning` takes, and the mean average precision before and after."""
-    setting = in_force(material)
-    assert setting is not None
+    setting = dict(untuned)
     method, given = setting["method"], [c for c in setting["criteria"] if c["descriptor"] not in NO_DESCRIPTORS]
     added = [{"descriptor": name, "weight": 0} for name in candidates if name not in descriptors_of(setting)]
     criteria = {str(n): criterion for n, criterion in enumerate(given + added)}
     patients = np.random.default_rng(seed).permutation(np.unique(cases.patients))
-    cases = cases.take(np.isin(cases.patients, patients[: max(len(patients) * MAX_ROWS // len(cases), 10)]))
+    count = max(len(patients) * MAX_ROWS // len(cases), MIN_PATIENTS)
+    cases = cases.take(np.isin(cases.patients, patients[:count]))
 
     splits = inner_splits(cases, seed)
     values: list[dict[str, Floats]] = [{} for _ in splits]
@@ -71,7 +73,7 @@ def tune(
     for n, (key, criterion) in enumerate(criteria.items()):
         name = criterion["descriptor"]
         report(0.7 * n / len(criteria), f"trying {name}")
-        distance = criterion.get("distance") or training.distance_of(material, name)
+        distance = criterion.get("distance") or material.distance_of(name)
         trained = methods.can_retrain(material.descriptors[name].recipe)
         matrix = _distances(material, candidates[name], cases, seed, distance, trained)
         for split, (references, queries) in enumerate(splits):
@@ -101,7 +103,7 @@ def tune(
         choice = tuning.choose(
             cases, {setting["descriptor"]: trials}, attribute_weights.learn_unless_given(cases, seed)
         )
-        setting |= training.as_setting(choice)
+        setting |= searching.as_setting(choice)
     return setting, before, after
 
 

@@ -1,46 +1,18 @@
-"""Choosing among a collection's descriptors: what `tune` and its folds share."""
+"""Choosing the descriptor and the weights that a collection is searched by."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from psycopg import sql
-
-from extractor_worker.candidates import Candidate, frozen, on_those_left_out
-from extractor_worker.describing import model_of
+from extractor_worker.candidates import Candidate, frozen
 from extractor_worker.jobs import JobFailed
 from extractor_worker.learning import attribute_weights, tuning
-from extractor_worker.learning.cases import Cases, Ids
-from extractor_worker.learning.probe import Probe
-from extractor_worker.material import Material, Report
+from extractor_worker.learning.cases import Cases
+from extractor_worker.material import Material
 from extractor_worker.methods import probe
+from extractor_worker.reporting import Report
 
 TUNED = "tuned"  # the name of the probe that tune trains
 ADDED_BY_TUNE = ("dinov2_layers", "efficientnet_b0")
-
-
-def stored(material: Material, name: str) -> Candidate:
-    """A descriptor as the collection has it."""
-    descriptor = material.descriptors[name]
-    if descriptor.recipe is None:
-        return frozen(material, name)
-    if descriptor.recipe["method"] == "probe":
-        (model,) = (
-            row.model
-            for row in material.engine.rows("extractors_for", material.collection)
-            if row.descriptor == descriptor.id
-        )
-        names = {other.id: other.name for other in material.descriptors.values()}
-        return probe.candidate(
-            material, Probe.from_bytes(model_of(material.engine, model)), [names[id] for id in descriptor.inputs]
-        )
-    return on_those_left_out(lambda ids: material.vectors(name, ids), trained_on(material, name))
-
-
-def trained_on(material: Material, name: str) -> Ids:
-    table = material.engine.call("store", "trained", material.descriptors[name].id)
-    query = sql.SQL("select array(select id from {})").format(sql.SQL(table))
-    return np.array(material.engine.connection.execute(query).fetchall()[0][0], np.int64)
 
 
 def tune(
@@ -64,14 +36,6 @@ def tune(
     fixed = configured["weights"][0] / sum(configured["weights"]) if "weights" in configured else None
     choice = tuning.choose(cases, trials, learned, fixed)
     return choice, candidates[choice.descriptor]
-
-
-def distance_of(material: Material, name: str) -> str:
-    """What a search by this descriptor compares with. A configured distance belongs to the default one."""
-    configured, known = material.facts["untuned"]["distance"], material.descriptors.get(name)
-    if name == material.default and configured != "euclidean":
-        return str(configured)
-    return str(known.distances[0]) if known else "euclidean"
 
 
 def as_setting(choice: tuning.Choice) -> dict[str, Any]:

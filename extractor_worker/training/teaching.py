@@ -8,7 +8,7 @@ from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job
 from extractor_worker.learning.cases import Cases
 from extractor_worker.learning.loop import Progress
-from extractor_worker.material import Report
+from extractor_worker.reporting import Report
 
 HOLDOUT = 1 / 6
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,8 +17,9 @@ from extractor_worker.jobs import Job, JobFailed
 from extractor_worker.learning import loop
 from extractor_worker.learning.cases import Cases, Floats, Ids
 from extractor_worker.learning.deep_features import Lesson
-from extractor_worker.material import BATCH, Material, Report, stacked, within
-from extractor_worker.teaching import progress_of, without_holdout
+from extractor_worker.material import BATCH, Material, stacked
+from extractor_worker.reporting import Report, within
+from extractor_worker.training.teaching import progress_of, without_holdout
 
 SIZES = {"small": [128, 128, 128], "medium": [1000, 500, 250], "paper": [7000, 3000, 1000]}
 LEAST_PICTURES = 10
@@ -27,20 +28,27 @@ LEAST_PICTURES = 10
 _pictures: WeakKeyDictionary[Material, dict[Step, dict[int, Display | None]]] = WeakKeyDictionary()
 
 
-def train(
-    learn: Callable[[Lesson], Convolutional | Stack],
-    shape: dict[str, Any],
-    options: dict[str, Any],
-    material: Material,
-    cases: Cases,
-    recipe: dict[str, Any],
-    job: Job,
-    key: str,
-    report: Report,
-) -> Candidate:
+class Design(NamedTuple):
     """`shape` is what the extractor must know of the network. `options` is the recipe with the method's defaults."""
+
+    learn: Callable[[Lesson], Convolutional | Stack]
+    shape: dict[str, Any]
+    options: dict[str, Any]
+
+
+def layered(learn: Callable[..., Stack], options: dict[str, Any]) -> Design:
+    """A network that is pre-trained layer by layer."""
+    layers = SIZES[options["sizes"]]
+    return Design(partial(learn, sizes=layers, layer_epochs=options["layer_epochs"]), {"layers": layers}, options)
+
+
+def train(
+    design: Design, material: Material, cases: Cases, recipe: dict[str, Any], job: Job, key: str, report: Report
+) -> Candidate:
+    learn, shape, options = design
     if material.facts["image"] is None:
         raise JobFailed(f"{recipe['method']} training needs images")
+    shape = shape | {"equalised": options.get("dsihe", False)}
     step, settings = deep.step(shape), loop.Settings.among({"weight_decay": 0.0} | options)
     taught = without_holdout(cases, options["holdout"], settings.seed)
     pictures = _read(material, step, taught.ids, within(report, 0, 0.2))
@@ -72,19 +80,3 @@ def _read(material: Material, step: Step, ids: Ids, report: Report) -> dict[int,
         read = material.pictures(np.array(missing), step, (NETWORK_SIDE, NETWORK_SIDE), report)
         known |= {id: picture if picture.any() else None for id, picture in zip(missing, read, strict=True)}
     return {id: picture for id in ids.tolist() if (picture := known[id]) is not None}
-
-
-def train_stack(
-    learn: Callable[..., Any],
-    options: dict[str, Any],
-    material: Material,
-    cases: Cases,
-    recipe: dict[str, Any],
-    job: Job,
-    key: str,
-    report: Report,
-) -> Candidate:
-    """For a network that is pre-trained layer by layer."""
-    layers = SIZES[options["sizes"]]
-    sized = partial(learn, sizes=layers, layer_epochs=options["layer_epochs"])
-    return train(sized, {"layers": layers}, options, material, cases, recipe, job, key, report)
