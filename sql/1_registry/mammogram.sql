@@ -53,7 +53,7 @@ set module = excluded.module, options = excluded.options, dimensions = excluded.
 insert into cbidr_engine.train_methods (name, labelled, options)
 select name, name <> 'sae', own || '{
     "epochs": {"from": 1, "to": 10000}, "batch_size": {"from": 4, "to": 1024}, "learning_rate": {"from": 1e-9, "to": 1.0},
-    "weight_decay": {"from": 0, "to": 1.0}, "holdout": {"from": 0, "to": 0.5}}'
+    "weight_decay": {"from": 0, "to": 1.0}, "holdout": {"from": 0, "to": 0.5}, "dsihe": "boolean"}'
 from (select 'cnn', '{"finder": ["convergence", "otsu"]}'::jsonb
       union all
       select unnest('{sae,dbn}'::text[]), '{"sizes": ["small", "medium", "paper"], "layer_epochs": {"from": 0, "to": 10000}}'

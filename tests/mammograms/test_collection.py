@@ -1,13 +1,19 @@
 """Mammograms in the database: the preset, overlap, lesions, training and `cbidr steps`."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from cbidr_sql.images.picture import Picture
+from extractor_worker.extractors.mammogram import deep
+from extractor_worker.extractors.mammogram.steps import LesionCrop, Thumbnail
 from tests.support.commands import cbidr_json, error_of
 from tests.support.engine import drain, one, refused
 from tests.support.labelled import finished
 from tests.support.mammograms import WIDTH, film, png
+from tests.support.pictures import vectors
 
 NO_LESION, MARKED = 12, 13
 
@@ -113,6 +119,26 @@ def test_training(db, url, client, films):
         assert second.distance > 1e-4
     with refused("22023", "huge"):
         client.submit("cases", "train", {"method": "sae", "sizes": "huge"})
+
+
+@pytest.mark.parametrize(
+    ("method", "step"), [("cnn", partial(LesionCrop, "convergence")), ("dbn", Thumbnail)], ids=["cnn", "dbn"]
+)
+def test_a_network_reads_the_equalised_picture_on_request(db, url, client, films, method, step):
+    finished(client, url, "train", method=method, epochs=1, dsihe=True)
+    query = "select parameters, tensors from cbidr_engine.models where parameters->>'module' = 'mammogram.deep'"
+    network = deep.make(*db.execute(query).fetchone())
+    equalised, plain = network.describe([step(dsihe)(Picture(drawn(5))) for dsihe in (True, False)])
+    stored = vectors(db, method)[5]
+    assert np.abs(stored - equalised).max() < 1e-5 < 1e-3 < np.abs(stored - plain).max()
+
+
+def test_an_autoencoder_is_evaluated_on_judgements_without_any_label(db, url, client, films):
+    db.execute("update cases set dx = null")
+    finished(client, url, "train", method="sae", epochs=1, layer_epochs=1, holdout=0)
+    judged = [[query, id] for query in range(14) for id in range(14) if query % 2 == id % 2 and query != id]
+    summary = finished(client, url, "evaluate", descriptors=["sae"], relevance=judged, test_fraction=0.2)
+    assert (summary["variant"], summary["queries"]) == ("sae", 3)
 
 
 def test_steps(db, url, films, tmp_path):

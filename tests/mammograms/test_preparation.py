@@ -17,7 +17,13 @@ from extractor_worker.extractors.mammogram.steps import Content, LesionCrop, Loc
 from tests.images.samples import dataset_of, item, written
 from tests.support.mammograms import HEIGHT, MUSCLE, WIDTH, film, png
 
-STEPS = [Content(tuple(FAMILIES), False), Location("convergence"), Location("otsu"), Thumbnail(), LesionCrop("otsu")]
+STEPS = [
+    Content(tuple(FAMILIES), False),
+    Location("convergence"),
+    Location("otsu"),
+    Thumbnail(False),
+    LesionCrop("otsu", True),
+]
 
 
 def dicom(grey, **attributes):
@@ -105,7 +111,7 @@ def test_a_given_region_replaces_the_found_one_and_the_breast_stays_whole():
         located = Location("convergence")(picture)
         assert located.original == pytest.approx((300.5, 200.5, 25), abs=0.2)
         assert located.lesion == pytest.approx((199, 401, 50), abs=0.4)
-        assert np.array_equal(Thumbnail()(picture), Thumbnail()(whole))
+        assert np.array_equal(Thumbnail(False)(picture), Thumbnail(False)(whole))
 
 
 def test_steps_that_find_nothing_say_so():

@@ -28,7 +28,8 @@ class Deep:
 
 def step(options: dict[str, Any]) -> LesionCrop | Thumbnail:
     """The CNN has a "finder", and the others have their "layers"."""
-    return LesionCrop(options["finder"]) if "finder" in options else Thumbnail()
+    equalised = options["equalised"]
+    return LesionCrop(options["finder"], equalised) if "finder" in options else Thumbnail(equalised)
 
 
 def make(options: dict[str, Any], model: bytes) -> Deep:

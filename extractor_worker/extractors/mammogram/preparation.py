@@ -55,6 +55,9 @@ class Mammogram:
             self._found[finder] = self._find(finder)
         return self._found[finder]
 
+    def grey(self, equalised: bool) -> Display:
+        return self.enhanced if equalised else self.denoised
+
     def in_original(self, circle: Circle) -> Circle:
         height, width = self.film.shape
         return _carried(circle, (width, height), self.size, self.mirrored)

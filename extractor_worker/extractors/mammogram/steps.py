@@ -26,7 +26,7 @@ class Content:
 
     def __call__(self, picture: Picture) -> list[NDArray[np.float64]]:
         mammogram = prepare(picture)
-        grey, window = mammogram.enhanced if self.equalised else mammogram.denoised, mammogram.window()
+        grey, window = mammogram.grey(self.equalised), mammogram.window()
         return [FAMILIES[name](grey[window], mammogram.tissue[window]) for name in self.families]
 
 
@@ -52,21 +52,24 @@ class Location:
 class Thumbnail:
     """The box around the tissue, stretched to a square."""
 
+    equalised: bool
+
     def __call__(self, picture: Picture) -> Display:
         mammogram = prepare(picture)
-        return _square((mammogram.denoised * mammogram.tissue)[mammogram.window()])
+        return _square((mammogram.grey(self.equalised) * mammogram.tissue)[mammogram.window()])
 
 
 @dataclass(frozen=True)
 class LesionCrop:
     finder: str
+    equalised: bool
 
     def __call__(self, picture: Picture) -> Display | None:
         mammogram = prepare(picture)
         if (lesion := mammogram.lesion(self.finder)) is None:
             return None
         side = max(round(2 * CROP_RADII * lesion.radius), 8)
-        crop = cv2.getRectSubPix(mammogram.denoised, (side, side), (lesion.x - 0.5, lesion.y - 0.5))
+        crop = cv2.getRectSubPix(mammogram.grey(self.equalised), (side, side), (lesion.x - 0.5, lesion.y - 0.5))
         return _square(np.asarray(crop))
 
 
