@@ -39,7 +39,7 @@ end $$;
 
 -- Where both sides have a wanted column, the joined table's is taken. That table is named with its schema, since the
 -- query is read under the caller's search_path.
-create or replace function cbidr_engine.selection_sql(pacs text, condition text, joined regclass, join_on text[], wanted text[])
+create or replace function cbidr_engine.link_selection_sql(pacs text, condition text, joined regclass, join_on text[], wanted text[])
 returns text
 language plpgsql stable set search_path from current as $$
 declare
@@ -124,7 +124,7 @@ returns regclass
 language plpgsql as $$
 declare
     name text := (select pg_catalog.string_agg(pg_catalog.quote_ident(part), '.') from pg_catalog.unnest(pg_catalog.parse_ident(collection)) part);
-    selection text := cbidr_engine.selection_sql(
+    selection text := cbidr_engine.link_selection_sql(
         pacs, condition, joined, join_on, cbidr_engine.wanted_columns(pg_catalog.to_regclass(name), label, clinical));
 begin
     if name is null then
