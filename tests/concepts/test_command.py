@@ -14,7 +14,7 @@ from cbidr_sql.importing.tables.concept_lists import CONCEPT_LIST
 from tests.support.commands import cbidr, cbidr_json, error_of
 from tests.support.engine import one
 from tests.support.pictures import create_cases, png
-from tests.support.tagged import SLOW
+from tests.support.slow import SLOW
 
 PAGE = Path(__file__).parents[2] / "docs" / "concepts.md"
 

@@ -13,7 +13,7 @@ from extractor_worker.learning import loop, multilabel
 from tests.support.engine import one
 from tests.support.labelled import finished
 from tests.support.pictures import create_cases, png, vectors
-from tests.support.tagged import SLOW
+from tests.support.slow import SLOW
 
 MOBILENET = "mobilenetv2_100.ra_in1k"
 

@@ -1,9 +1,6 @@
 """Weak labels, warps and the networks, without a database."""
 
-import os
-
 import numpy as np
-import pytest
 import torch
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
@@ -15,6 +12,7 @@ from extractor_worker.learning import loop
 from extractor_worker.learning.wssln import training, warps
 from extractor_worker.learning.wssln.labels import Places
 from tests.support.chests import as_picture, chest
+from tests.support.slow import SLOW
 
 LEVELS = np.arange(0.0, 100, 8)
 
@@ -64,7 +62,7 @@ def test_training_teaches_both_calculators_and_embeddings_that_agree():
     assert np.abs(places.positions[mined] - LEVELS).mean() < gaps[gaps >= 20].mean() * 0.8
 
 
-@pytest.mark.skipif("CBIDR_TEST_SLOW" not in os.environ, reason="a step at the paper's sizes takes a minute")
+@SLOW
 def test_the_papers_sizes_take_a_step():
     options = training.DEFAULTS | {"side": 512, "size": "full", "epochs": 1, "pairs": 8, "batch_size": 8}
     views = series(0, 512)

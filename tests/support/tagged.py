@@ -1,14 +1,11 @@
 """A collection of embeddings with concepts, two rows a patient, and tagging by brute force."""
 
-import os
 from collections import defaultdict
 
 import numpy as np
-import pytest
 
 from cbidr_sql.client import Client
 
-SLOW = pytest.mark.skipif(not os.environ.get("CBIDR_TEST_SLOW"), reason="set CBIDR_TEST_SLOW=1")
 CONCEPTS = ["=mass", "<b>edema</b>", 'a "b", {c}', "NULL"]
 
 
