@@ -112,14 +112,14 @@ declare
     shape sieve := sieve_for(distance, '[1]', 1);
 begin
     if shape.knots is null then
-        return format('select * from (select id, v, %s as bound from %s offset 0) as measured where bound <= %s.radius',
+        return format('select * from (select id, v, %s as bound from %s offset ''0'') as measured where bound <= %s.radius',
                       distance_sql(distance, 'v', ball || '.q'), rows, ball);
     end if;
     return format($sql$
         select * from (
             select id, v, %2$s.constant %5$s %6$s as bound
-            from (select id, v, v %3$s as u from %1$s where l1_distance(v, %2$s.q) %4$s <= %2$s.reach offset 0) as near
-            offset 0) as bounded
+            from (select id, v, v %3$s as u from %1$s where l1_distance(v, %2$s.q) %4$s <= %2$s.reach offset '0') as near
+            offset '0') as bounded
         where bound <= %2$s.radius
         $sql$, rows, ball,
         case when shape.weights is not null then format('* %s.weights', ball) end,

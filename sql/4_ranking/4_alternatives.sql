@@ -1,5 +1,6 @@
 -- All alternatives with their exact values, as SQL for a statement that has the parameters of `measure`.
 -- The planner takes a distance for as cheap as an addition, so the functions that run these lower parallel_setup_cost.
+-- OFFSET '0' keeps a distance from being computed twice. Unquoted, the 0 is a cast, and bars parallel workers from the steps above.
 
 -- The embedding column of the source row `s`, where it can stand for the descriptor's stored copies and so spare a join.
 -- Null if a vector may lie in TOAST, which is slower than the join, or if one was refused.
@@ -64,9 +65,9 @@ begin
             described := described || (embedding || ' is not null');
         else
             columns := columns || array(select format('d%s.x%s', d.descriptor, n) from unnest(d.places) n);
-            -- OFFSET 0 turns each vector into numbers before the join can copy it.
+            -- OFFSET turns each vector into numbers before the join can copy it.
             joins := joins || format(
-                'join (select id, %s from (select id, v from %s %s) as stored %s offset 0) d%5$s on d%5$s.id = %6$s',
+                'join (select id, %s from (select id, v from %s %s) as stored %s offset ''0'') d%5$s on d%5$s.id = %6$s',
                 distances, store('vectors', d.descriptor),
                 case when d.one_of_several then format('union all select id, null from %s where descriptor = %s and cause is null',
                                                        store('skips', c.id), d.descriptor) end,
@@ -84,7 +85,7 @@ end $$;
 create or replace function cbidr_engine.alternatives_sql(r cbidr_engine.request) returns text
 language plpgsql stable as $$
 begin
-    return format('select id, %s as image, clinical, selected, grouped from (%s) as measured offset 0',
+    return format('select id, %s as image, clinical, selected, grouped from (%s) as measured offset ''0''',
                   case when r.criteria is null then 'x1' else '1 - score' end,
                   case when r.criteria is null then criteria_sql(r) else fused_sql(r) end);
 end $$;

@@ -158,7 +158,7 @@ begin
     from (values ('id', true, null), ('clinical', r.attributes <> '[]', '0::float8'), ('selected', selects(r), 'true'),
                  ('grouped', r.group_by is not null, 'null::text')) as carried(name, varies, constant);
     return format($sql$
-        with spread as materialized (select count(*) as rows, %s, %s from (%s offset 0) as measured),
+        with spread as materialized (select count(*) as rows, %s, %s from (%s offset '0') as measured),
         filled as (select *, %s from (select %s, %s from spread) as listed where %s),
         parts as (select %s, %s from filled offset 0)
         $sql$, array_to_string(gathered, ', '),

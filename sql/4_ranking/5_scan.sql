@@ -2,7 +2,7 @@
 
 -- Those of `ids`, or of all rows, that the distance's sieve lets through, the lowest bound first.
 create or replace function cbidr_engine.scan_within(r cbidr_engine.request, radius float8, ids bigint[] default null) returns bigint[]
-language plpgsql stable as $$
+language plpgsql stable set parallel_setup_cost = 400 set parallel_tuple_cost = 0.01 as $$  -- far fewer pass than the planner guesses
 begin
     execute format($sql$
         select coalesce(array_agg(id), '{}')
