@@ -48,8 +48,10 @@ declare
     d record;
     embedding text;
     distances text;
-    columns text[] := array(select format('jaccard_term(%s, ($9[%2$s]).concepts) as x%2$s', concepts_sql(c), x.ordinality)
-                            from unnest(r.criteria) with ordinality x where x.name = 'concepts' and x.weight is not null);
+    columns text[] := array(  -- a row that shares no concept needs no counting
+        select format('case when not s.%1$I::text[] && %2$s and %2$s <> ''{}'' then 1 else jaccard_term(%3$s, %2$s) end as x%4$s',
+                      c.concepts, format('($9[%s]).concepts', x.ordinality), concepts_sql(c), x.ordinality)
+        from unnest(r.criteria) with ordinality x where x.name = 'concepts' and x.weight is not null);
     joins text[];
     conditions text[] := array[key || ' is not null', case when r.own_id is not null then alternative_sql(r, key) end];
     described text[];

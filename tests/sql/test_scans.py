@@ -28,12 +28,47 @@ def test_an_embedding_read_in_place_gives_the_answers_of_its_stored_copy(db, wor
     def answers():
         with counting_reads(db) as reads:
             fused = [world.client.fuse("cases", CRITERIA, **query) for query in queries]
+        world.check(6, distance="cosine")
         return [[(row.id, round(row.score, 9), row.distances) for row in rows] for rows in fused], reads["vectors"]
 
     in_place, few = answers()
     db.execute("alter table cases add long text storage external; update cases set long = repeat('x', 3000)")
     stored, many = answers()
     assert (in_place == stored, any(in_place), few < 20, many > 600) == (True, True, True, True)
+
+
+def test_parallel_workers_keep_each_rows_values_together(db, url):
+    world = World(db, 11, 200).create(1500)
+    db.execute("update cases set note = 'label ' || abs(id) % 3")
+    drain(url)
+    world.client.attach("cases", label="note")
+    query = {"like_vector": world.vector(), "clinical": world.clinical(0)}
+
+    def answers():
+        fused = world.client.fuse("cases", CRITERIA, **query)
+        return [row.id for row in fused], [row.ids for row in world.client.diagnose("cases", **query)]
+
+    alone = answers()
+    db.execute("set min_parallel_table_scan_size = 0; set cpu_operator_cost = 1; set parallel_leader_participation = 0")
+    db.execute("load 'auto_explain'; set auto_explain.log_min_duration = 0; set auto_explain.log_level = notice")
+    db.execute("set auto_explain.log_nested_statements = on")
+    plans = []
+    db.add_notice_handler(lambda notice: plans.append(notice.message_primary))
+    assert answers() == alone
+    assert sum("Partial" in plan and "array_agg" in plan for plan in plans) >= 2
+
+
+def test_diagnose_scores_a_sample_first_and_loses_no_case(db, url):
+    world = World(db, 12).create(900)
+    db.execute("update cases set note = 'label ' || abs(id) % 2")
+    drain(url)
+    world.client.attach("cases", label="note")
+    label_of = dict(db.execute("select id, note from cases").fetchall())
+    for weights in ([1, 1], [9, 1], [1, 0], [0, 1]):
+        query = {"like_vector": world.vector(), "clinical": world.clinical(0.5), "weights": weights}
+        ranked = [row.id for row in world.client.search("cases", k=900, **query)]
+        found = {row.label: row.ids for row in world.client.diagnose("cases", k=5, **query)}
+        assert found == {label: [id for id in ranked if label_of[id] == label][:5] for label in set(label_of.values())}
 
 
 def test_a_refused_embedding_is_no_alternative(db, url, world):
