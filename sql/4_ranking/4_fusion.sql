@@ -128,7 +128,8 @@ declare
 begin
     for n in 1..cardinality(criteria) loop
         continue when criteria[n].weight is null;
-        parts := parts || format(template, n, format('($9[%s]).weight', n), case criteria[n].name when 'clinical' then 'clinical' else 'x' || n end);
+        parts := parts || format(template, n, format('($9[%s]).weight', n),
+                                 case criteria[n].name when 'clinical' then 'clinical' else 'x' || n end);
     end loop;
     return array_to_string(parts, separator);
 end $$;

@@ -6,13 +6,15 @@ return (select coalesce(jsonb_agg(coalesce(a->'factor', '1')), '[]') from jsonb_
 
 -- The selected alternatives of each group, and the others under the group null. Parallel workers can do all of this.
 create or replace function cbidr_engine.groups_of(r cbidr_engine.request)
-returns table (grouped text, ids bigint[], image float8[], clinical float8[], image_spread cbidr_engine.spread, clinical_spread cbidr_engine.spread)
+returns table (grouped text, ids bigint[], image float8[], clinical float8[],
+               image_spread cbidr_engine.spread, clinical_spread cbidr_engine.spread)
 language plpgsql stable set parallel_setup_cost = 400 as $$
 begin
     if not r.all_stale then
         return query execute format($sql$
             select (case when selected then grouped end) collate "default", array_agg(id), array_agg(image), array_agg(clinical),
-                   row(sum(image * image), min(image), max(image))::spread, row(sum(clinical * clinical), min(clinical), max(clinical))::spread
+                   row(sum(image * image), min(image), max(image))::spread,
+                   row(sum(clinical * clinical), min(clinical), max(clinical))::spread
             from (%s) as alternatives group by case when selected then grouped end
             $sql$, alternatives_sql(r))
         using r.attributes, r.operands, r.among, r.vector, null::bigint[], r.stale, r.own_id, r.own_patient, r.criteria;
@@ -54,7 +56,8 @@ declare
     reach float8;
 begin
     if sample >= k then
-        score := (select -cost - 1e-7 from unnest(topsis_costs(image[:sample], clinical[:sample], box)) cost order by cost offset k - 1 limit 1);
+        score := (select -cost - 1e-7 from unnest(topsis_costs(image[:sample], clinical[:sample], box)) cost
+                  order by cost offset k - 1 limit 1);
         reach := (box.image_range ^ 2 + box.clinical_range ^ 2) * (1 - score) ^ 2 / (score ^ 2 + (1 - score) ^ 2);
         select array_agg(id), array_agg(x), array_agg(y) into ids, image, clinical
         from (select unnest(ids), unnest(image), unnest(clinical)) as listed(id, x, y)

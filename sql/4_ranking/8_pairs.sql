@@ -22,25 +22,33 @@ declare
     tried constant int := 150;
     sample vector[];
     s record;
+    margin vector;
+    trial record;
+    passed bigint;
     pairs cbidr.pair[];
 begin
     if cardinality(ids) < 2 * tried or not (projected or (distance_named(r.distance)).metric) then
         return null;
     end if;
-    sample := array(select v from vectors_of_rows(r, array(select id from unnest(ids) id order by hashint8(id) limit 100)) order by hashint8(id));
+    sample := array(select v from vectors_of_rows(r, array(select id from unnest(ids) id order by hashint8(id) limit 100))
+                    order by hashint8(id));
     s := case when projected then projections((r.descriptor).id, r.distance, radius, sample, ids)
               else pivot_distances((r.descriptor).id, r.distance, radius, sample, ids) end;
-    if s.sketches is null or 0.06 * tried * tried / 2 < (
-            select count(*)
-            from (select array_agg(id) as ids, array_agg(sketch) as sketches
-                  from (select * from unnest(s.ids, s.sketches) as listed(id, sketch) order by hashint8(id) desc limit tried) as few) trial,
-                 close_pairs(trial.ids, trial.sketches, s.width, not projected)) then
+    if s.sketches is null then
+        return null;
+    end if;
+    margin := array_fill(s.width::real, array[vector_dims(s.sketches[1])]);
+    select array_agg(id) as ids, array_agg(sketch) as sketches into trial
+    from (select * from unnest(s.ids, s.sketches) as listed(id, sketch) order by hashint8(id) desc limit tried) as few;
+    execute format('select count(*) from (%s) as close', close_pairs_sql(projected))
+    into passed using trial.ids, radius, at_most, trial.sketches, s.width, margin;
+    if passed > 0.06 * tried * tried / 2 then  -- looking two vectors up costs as much as a dozen distances
         return null;
     end if;
     execute kept_pairs_sql(r.collection, format(
-        'select id_a, id_b, (select %2$s from %1$s a, %1$s b where a.id = id_a and b.id = id_b) from close_pairs($1, $4, $5, $6)',
-        store('vectors', (r.descriptor).id), distance_sql(r.distance, 'a.v', 'b.v')), same_patient)
-    into pairs using s.ids, radius, at_most, s.sketches, s.width, not projected;
+        'select id_a, id_b, (select %2$s from %1$s a, %1$s b where a.id = id_a and b.id = id_b) from (%3$s offset 0) as close',
+        store('vectors', (r.descriptor).id), distance_sql(r.distance, 'a.v', 'b.v'), close_pairs_sql(projected)), same_patient)
+    into pairs using s.ids, radius, at_most, s.sketches, s.width, margin;
     return pairs;
 end $$;
 
@@ -59,11 +67,13 @@ declare
     statement text := kept_pairs_sql(r.collection, case
         when sieved then format($sql$
             select ball.id, passed.id, %s
-            from (select id, q, $2 as radius, %s from (select *, sieve_for($6, q, $2) as s from (%s) as earlier offset 0) as sieves offset 0) as ball,
+            from (select id, q, $2 as radius, %s
+                  from (select *, sieve_for($6, q, $2) as s from (%s) as earlier offset 0) as sieves offset 0) as ball,
                  lateral (%s) as passed
             $sql$, distance_sql(r.distance, 'passed.v', 'ball.q'), sieve_columns(r.distance, 's'), earlier,
             sieve_sql(r.distance, later, 'ball'))
-        else format('select ball.id, later.id, %s from (%s) as ball, lateral %s', distance_sql(r.distance, 'v', 'q'), earlier, later) end, same_patient);
+        else format('select ball.id, later.id, %s from (%s) as ball, lateral %s', distance_sql(r.distance, 'v', 'q'), earlier, later)
+        end, same_patient);
     batch record;
     more cbidr.pair[];
     pairs cbidr.pair[] := '{}';

@@ -84,28 +84,24 @@ begin
     width := least(radius + 1e-4 * longest + 1e-18, 1e30);
 end $$;
 
--- The pairs whose sketches are close. Rows are put in a grid by three numbers, and compared with the neighbouring cells alone.
--- With `each_number`, `width` bounds the difference in every number, which is so just when the cityblock distances to
--- two opposite corners of that box sum to its diagonal.
-create or replace function cbidr_engine.close_pairs(ids bigint[], sketches vector[], width float8, each_number boolean)
-returns table (id_a bigint, id_b bigint)
-language plpgsql stable set enable_mergejoin = off as $$
-declare
-    margin vector := array_fill(width::real, array[vector_dims(sketches[1])]);
-begin
-    return query execute format($sql$
-        with placed as materialized (
-            select id, sketch, floor(numbers[1] / $3)::bigint as x, floor(coalesce(numbers[2], 0) / $3)::bigint as y,
-                   floor(coalesce(numbers[3], 0) / $3)::bigint as z
-            from (select id, sketch, sketch::real[] from (select unnest($1), unnest($2)) as listed(id, sketch) offset 0) as listed(id, sketch, numbers)
-        )
-        select least(a.id, b.id), greatest(a.id, b.id)
-        from (select id, sketch, sketch - $4 as low, sketch + $4 as high, x + i as x, y + j as y, z + k as z, (i, j, k) = (0, 0, 0) as same_cell
-              from placed, generate_series(0, 1) i, generate_series(-1, 1) j, generate_series(-1, 1) k
-              where (i, j, k) >= (0, 0, 0) offset 0) a
-        join placed b using (x, y, z)
-        where (a.id < b.id or not same_cell) and %s
-        $sql$, case when each_number then 'l1_distance(b.sketch, low) + l1_distance(b.sketch, high) <= 2.004 * vector_dims($4) * $3'
-                    else 'l2_distance(a.sketch, b.sketch) <= $3' end)
-    using ids, sketches, width, margin;
-end $$;
+-- `id_a` and `id_b` of the rows $1 whose sketches $4 are within the width $5; $6 is a vector of that width in every number.
+-- Rows are put in a grid by three numbers, and compared with the neighbouring cells alone.
+-- Unless `projected`, the width bounds the gap in each number. A point lies in such a box just when its cityblock
+-- distances to two opposite corners sum to theirs.
+create or replace function cbidr_engine.close_pairs_sql(projected boolean) returns text
+language sql stable parallel safe
+return $sql$
+    with placed as materialized (
+        select id, sketch, floor(numbers[1] / $5)::bigint as x, floor(coalesce(numbers[2], 0) / $5)::bigint as y,
+               floor(coalesce(numbers[3], 0) / $5)::bigint as z
+        from (select id, sketch, sketch::real[] as numbers from unnest($1, $4) as listed(id, sketch) offset 0) as listed
+    )
+    select least(a.id, b.id) as id_a, greatest(a.id, b.id) as id_b
+    from (select id, sketch, sketch - $6 as low, sketch + $6 as high,
+                 x + i as x, y + j as y, z + k as z, (i, j, k) = (0, 0, 0) as same_cell
+          from placed, generate_series(0, 1) i, generate_series(-1, 1) j, generate_series(-1, 1) k
+          where (i, j, k) >= (0, 0, 0) offset 0) a
+    join placed b using (x, y, z)
+    where (a.id < b.id or not same_cell) and
+    $sql$ || case when projected then 'l2_distance(a.sketch, b.sketch) <= $5'
+                  else 'l1_distance(b.sketch, low) + l1_distance(b.sketch, high) <= 2.004 * vector_dims($6) * $5' end;
