@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
+from extractor_worker.index.sketches import Doubles, Sums
 from extractor_worker.index.storage import StoredIndex
-
-Doubles = NDArray[np.float64]
 
 
 class AuditedIndex(StoredIndex):
@@ -19,10 +18,10 @@ class AuditedIndex(StoredIndex):
         projection, anchors = self._projection(), self._array("anchors").astype(np.float64)
         found: Counter[str] = Counter()
         ids = np.array([row.id for row in self._select("select id from {} order by place", "slots")], np.int64)
-        sums, squares = np.zeros(self.state.dimensions), 0.0
+        sums = Sums()
         for chunk, vectors in self._read(ids):
             offsets = projection.offsets(vectors)
-            sums, squares = sums + offsets.sum(axis=0), squares + float((offsets**2).sum())
+            sums.add(offsets)
             query = "select place, coarse, fine from {} where id = any(%s::bigint[]) order by place"
             slots = self._select(query, "slots", chunk.tolist())
             coarse, fine = (_lines(slots, column) for column in ("coarse", "fine"))
@@ -32,7 +31,7 @@ class AuditedIndex(StoredIndex):
             )
             blocks = np.array([slot.place for slot in slots]) // self.shape.block_rows
             found["sketches outside their block's bounds"] += self._outside(coarse, blocks, anchors)
-        found["running sums that differ from a recount"] += not self._sums_hold(len(ids), sums, squares)
+        found["running sums that differ from a recount"] += not self._sums_hold(sums.rows, sums.offsets, sums.squares)
         return list((+found).items())
 
     def _outside(self, coarse: Doubles, blocks: NDArray[np.int64], anchors: Doubles) -> int:

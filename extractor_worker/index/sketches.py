@@ -1,11 +1,12 @@
 """Sketches: a vector's first principal components, and the length of the rest. Arrays in, arrays out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Halves = NDArray[np.float16]
 
@@ -30,10 +31,10 @@ class Projection:
             directions = np.linalg.svd(centred, full_matrices=False)[2]
         return cls(centre, np.ascontiguousarray(directions[:axes], dtype=np.float32), 1.0)
 
-    def offsets(self, vectors: Floats) -> NDArray[np.float64]:
+    def offsets(self, vectors: Floats) -> Doubles:
         return vectors.astype(np.float64) - self.centre
 
-    def sketch(self, offsets: NDArray[np.float64], *sizes: int) -> list[NDArray[np.float64]]:
+    def sketch(self, offsets: Doubles, *sizes: int) -> list[Doubles]:
         """For each size, that many columns: components padded with zeros, then the length of the rest."""
         scaled = offsets / self.scale
         components = scaled @ self.axes[: max(sizes) - 1].T.astype(np.float64)
@@ -46,3 +47,17 @@ class Projection:
             sketch[:, -1] = np.sqrt(np.maximum(squared_lengths - np.einsum("ij,ij->i", head, head), 0))
             sketches.append(sketch)
         return sketches
+
+
+@dataclass
+class Sums:
+    """Of rows' offsets from the centre."""
+
+    rows: int = 0
+    offsets: Doubles = field(default_factory=lambda: np.zeros(1))
+    squares: float = 0.0
+
+    def add(self, offsets: Doubles) -> None:
+        self.rows += len(offsets)
+        self.offsets = self.offsets + offsets.sum(axis=0)
+        self.squares += float(np.einsum("ij,ij", offsets, offsets))

@@ -11,10 +11,9 @@ from psycopg.types.json import Jsonb
 
 from extractor_worker.engine import Engine
 from extractor_worker.index import blocks
-from extractor_worker.index.sketches import LONGEST_ALLOWED, LONGEST_FITTED, Floats, Projection
+from extractor_worker.index.sketches import LONGEST_ALLOWED, LONGEST_FITTED, Doubles, Floats, Projection, Sums
 
 SAMPLE_VALUES = 10_000_000  # numbers in the sample that the axes are fitted on
-ANCHOR_SAMPLE = 20_000
 CHUNK_VALUES = 2_500_000  # numbers read at once
 SMALLEST_SCALE = 1e-15  # float32 distances underflow below it
 
@@ -46,7 +45,7 @@ class StoredIndex:
         longest = np.linalg.norm(coarse.astype(np.float64), axis=1).max()
         projection = replace(projection, scale=max(float(longest) / LONGEST_FITTED, SMALLEST_SCALE))
         coarse /= projection.scale
-        anchors = blocks.choose_anchors(coarse[random.permutation(len(ids))[:ANCHOR_SAMPLE]], self.shape.anchors)
+        anchors = blocks.choose_anchors(coarse, self.shape.anchors)
         report(0.3)
 
         parameters = Jsonb({"scale": projection.scale})
@@ -58,20 +57,20 @@ class StoredIndex:
         }.items():
             self.engine.call("add_model_array", model, name, [Vector(line) for line in lines])
         self.engine.call("start_index", self.descriptor, model)
-        ids = ids[blocks.block_order(coarse, self.shape.block_rows)]
-        self._add(projection, anchors, ids, lambda share: report(0.4 + 0.6 * share))
+        self._add(projection, anchors, ids, coarse, lambda share: report(0.4 + 0.6 * share))
 
     def pack(self) -> bool:
-        """Put the tail into full blocks. False if that takes a new build."""
+        """Put the tail into blocks. False if that takes a new build."""
         if self.state.model is None:
             return False
         projection = self._projection()
         ids = self._tail()
+        if not len(ids):
+            return True
         coarse = self._coarse(projection, ids)
         if (np.linalg.norm(coarse.astype(np.float64), axis=1) > LONGEST_ALLOWED).any():
             return False
-        ids = ids[blocks.block_order(coarse, self.shape.block_rows)][: len(ids) - len(ids) % self.shape.block_rows]
-        self._add(projection, self._array("anchors"), ids, lambda share: None)
+        self._add(projection, self._array("anchors"), ids, coarse, lambda share: None)
         self.engine.call("note_churn", self.descriptor, len(ids))
         return True
 
@@ -79,40 +78,51 @@ class StoredIndex:
         """Move changed rows to the tail, while their vectors are still those that the sums hold."""
         evicted = np.array(self.engine.call("evict", self.descriptor, ids), dtype=np.int64)
         if len(evicted):
-            centre = self._array("centre")[0]
+            centre, sums = self._array("centre")[0], Sums()
             for _, vectors in self._read(evicted):
-                self._add_to_sums(vectors.astype(np.float64) - centre, sign=-1)
+                sums.add(vectors.astype(np.float64) - centre)
+            self._store_sums(sums, sign=-1)
             self.engine.call("note_churn", self.descriptor, len(evicted))
 
-    def _add(self, projection: Projection, anchors: Floats, ids: Ids, report: Callable[[float], None]) -> None:
-        done, first_blocks = 0, []
-        for chunk, vectors in self._read(ids):
-            offsets = projection.offsets(vectors)
-            sketches = projection.sketch(offsets, self.shape.coarse, self.shape.fine)
-            coarse, fine = (sketch.astype(np.float16) for sketch in sketches)
-            bounds = blocks.bound(coarse, anchors, self.shape.block_rows)
-            halves = ([HalfVector(line) for line in lines] for lines in (coarse, fine, bounds.near, bounds.far))
-            first_blocks.append(
-                self.engine.call("add_blocks", self.descriptor, chunk.tolist(), bounds.radii.tolist(), *halves)
-            )
-            self._add_to_sums(offsets, sign=1)
-            done += len(chunk)
-            if done // 20_000 > (done - len(chunk)) // 20_000:
-                report(done / len(ids))
-        self.engine.call("count_profiles", self.descriptor, min(first_blocks, default=None))
+    def _add(
+        self, projection: Projection, anchors: Floats, ids: Ids, coarse: Floats, report: Callable[[float], None]
+    ) -> None:
+        groups = blocks.cluster(coarse, anchors, self.shape.block_rows)
+        at_once = max(self._chunk_rows() // self.shape.block_rows, 1)
+        first_blocks, sums = [], Sums()
+        for n, start in enumerate(range(0, len(groups), at_once), 1):
+            chunk = [ids[group] for group in groups[start : start + at_once]]
+            offsets = projection.offsets(self._vectors(np.concatenate(chunk)))
+            first_blocks.append(self._add_blocks(projection, anchors, chunk, offsets))
+            sums.add(offsets)
+            if n % 10 == 0:
+                report(start / len(groups))
+        self._store_sums(sums, sign=1)
+        self.engine.call("count_profiles", self.descriptor, first_blocks[0])
 
-    def _add_to_sums(self, offsets: NDArray[np.float64], sign: int) -> None:
-        sums, squares = sign * offsets.sum(axis=0), sign * float((offsets**2).sum())
-        self.engine.call("add_to_sums", self.descriptor, sign * len(offsets), sums.tolist(), squares)
+    def _add_blocks(self, projection: Projection, anchors: Floats, groups: list[Ids], offsets: Doubles) -> int:
+        """Returns the first one's number."""
+        ids = np.concatenate(groups)
+        places = np.concatenate([n * self.shape.block_rows + np.arange(len(group)) for n, group in enumerate(groups)])
+        sketches = projection.sketch(offsets, self.shape.coarse, self.shape.fine)
+        coarse, fine = (sketch.astype(np.float16) for sketch in sketches)
+        bounds = blocks.bound(coarse, anchors, [len(group) for group in groups])
+        numbers = (column.tolist() for column in (ids, places, bounds.cells, bounds.radii))
+        halves = ([HalfVector(line) for line in lines] for lines in (coarse, fine, bounds.near, bounds.far))
+        return int(self.engine.call("add_blocks", self.descriptor, *numbers, *halves))
+
+    def _store_sums(self, sums: Sums, sign: int) -> None:
+        """Once for a whole change: each call leaves dead rows in a table that every search scans."""
+        self.engine.call(
+            "add_to_sums", self.descriptor, sign * sums.rows, (sign * sums.offsets).tolist(), sign * sums.squares
+        )
 
     def _coarse(self, projection: Projection, ids: Ids) -> Floats:
         coarse = np.empty((len(ids), self.shape.coarse), np.float32)
         start = 0
         for chunk, vectors in self._read(ids):
             with np.errstate(over="ignore"):  # too far out for this index, as pack finds
-                coarse[start : start + len(chunk)] = projection.sketch(projection.offsets(vectors), self.shape.coarse)[
-                    0
-                ]
+                [coarse[start : start + len(chunk)]] = projection.sketch(projection.offsets(vectors), self.shape.coarse)
             start += len(chunk)
         return coarse
 
@@ -131,12 +141,19 @@ class StoredIndex:
         rows = self.engine.connection.execute(query, [self.state.model, name], binary=True)
         return np.stack([row.line.to_numpy() for row in rows]).astype(np.float32)
 
+    def _chunk_rows(self) -> int:
+        return int(CHUNK_VALUES // max(self.state.dimensions, 1024))
+
     def _read(self, ids: Ids) -> Iterator[tuple[Ids, Floats]]:
-        """The vectors in the order of `ids`, a whole number of blocks at a time."""
-        size = self.shape.block_rows * max(CHUNK_VALUES // max(self.state.dimensions, 1024) // self.shape.block_rows, 1)
-        query = sql.SQL("select (select v from {} x where x.id = wanted.id) from unnest(%b::bigint[]) as wanted(id)")
-        query_for_table = query.format(self._table("vectors"))
-        for start in range(0, len(ids), size):
-            chunk = ids[start : start + size]
-            rows = self.engine.connection.execute(query_for_table, [chunk.tolist()], binary=True)
-            yield chunk, np.stack([row.v.to_numpy() for row in rows]).astype(np.float32)
+        for start in range(0, len(ids), self._chunk_rows()):
+            chunk = ids[start : start + self._chunk_rows()]
+            yield chunk, self._vectors(chunk)
+
+    def _vectors(self, ids: Ids) -> Floats:
+        """In the order of `ids`."""
+        query = sql.SQL("select id, vector_send(v) as v from {} where id = any((select %b)::bigint[])")
+        rows = self.engine.connection.execute(query.format(self._table("vectors")), [ids.tolist()], binary=True)
+        found = dict(rows.fetchall())
+        # pgvector sends four bytes of header, and then big-endian numbers.
+        lines = np.frombuffer(b"".join(found[id] for id in ids.tolist()), ">f4").reshape(len(ids), -1)
+        return lines[:, 1:].astype(np.float32)

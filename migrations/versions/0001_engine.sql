@@ -283,7 +283,7 @@ create type cbidr_engine.request as (
     k int,
     own_id bigint,
     own_patient text,
-    among bigint[],
+    among bigint[],  -- sorted
     filter text,  -- a condition on the source row `s`, whose operands are parameters
     operands jsonb,
     group_by text,  -- an expression on `s`
@@ -291,7 +291,8 @@ create type cbidr_engine.request as (
     stale bigint[],  -- those of them whose vector is void
     all_stale boolean,
     criteria cbidr_engine.criterion[],  -- of a fusion, whose method is then in `distance`
-    advice jsonb  -- the meta-learner's: {"predicted", "probabilities", "certainty"}
+    advice jsonb,  -- the meta-learner's: {"predicted", "probabilities", "certainty"}
+    approximate boolean  -- if true, the index may guess what it would have to prove
 );
 
 -- What TOPSIS needs of one criterion over all alternatives.
@@ -327,13 +328,15 @@ create type cbidr_engine.probe as (
     miss float8,  -- distance from the coarse sketch to its blend of anchors
     scale float8,
     slack float8,
-    hidden bigint[]  -- rows in blocks that are not to be read from there
+    hidden bigint[],  -- rows in blocks that are not to be read from there
+    cells int[],  -- the anchors, from the probe's side on
+    rows bigint  -- in all blocks
 );
 
 -- Rows that have passed the sieves, the most extreme first, each with its signed sketch distance.
 create type cbidr_engine.sieved as (ids bigint[], profiles int[], reaches float8[]);
 
--- The clinical profiles that have rows, from the nearest on.
+-- The nearest clinical profiles that have rows, in order, and the spread over all.
 create type cbidr_engine.profiles as (ids int[], rows int[], distances float8[], spread cbidr_engine.spread);
 
 create type cbidr.match as (

@@ -108,7 +108,9 @@ declare
     r request;
 begin
     r.collection := c;
-    r.among := among;
+    if among is not null then
+        r.among := array(select distinct id from (select unnest(among)) as listed(id) where id is not null order by id);
+    end if;
     if filter is not null then
         select * into r.filter, r.operands from compile_filter(c.source, filter);
     end if;

@@ -78,7 +78,7 @@ begin
         end if;
     end loop;
     return format('select %s::bigint as id, %s as clinical, %s as selected, %s as grouped, %s from only %s s %s where %s',
-                  key, clinical_sql(r.attributes, coded_columns(r.attributes)), selection_sql(r), coalesce(r.group_by, 'null::text'),
+                  key, clinical_sql(r.attributes), selection_sql(r), coalesce(r.group_by, 'null::text'),
                   coalesce(nullif(array_to_string(columns, ', '), ''), '0::float8 as x1'), c.source, array_to_string(joins, ' '),
                   array_to_string(conditions || ('(' || array_to_string(described, ' or ') || ')'), ' and '));
 end $$;

@@ -8,7 +8,8 @@ begin
     if list.groups is null then
         return query
         select (row_number() over (order by top.cost, top.id))::int, top.id, top.n::int, top.cost
-        from (select * from unnest(list.ids, costs) with ordinality as x(id, cost, n) order by x.cost, x.id limit k) top;
+        from (select * from (select unnest(list.ids), unnest(costs), generate_series(1, cardinality(costs))) as x(id, cost, n)
+              order by x.cost, x.id limit k) top;
     else
         return query
         select (row_number() over (order by first.cost, first.id))::int, first.id, first.n::int, first.cost
@@ -36,13 +37,16 @@ create or replace function cbidr_engine.topsis_costs(image float8[], clinical fl
 returns float8[]
 language plpgsql immutable parallel safe as $$
 declare
+    a float8 := box.image_factor;
+    b float8 := box.clinical_factor;
+    x float8 := box.image_low;
+    y float8 := box.clinical_low;
     u_range float8 := box.image_range;
     v_range float8 := box.clinical_range;
 begin
     return array(
         select -closeness(to_best, to_worst)
         from (select sqrt(u * u + v * v), sqrt((u_range - u) * (u_range - u) + (v_range - v) * (v_range - v))
-              from (select box.image_factor * (x - box.image_low), box.clinical_factor * (y - box.clinical_low)
-                    from unnest(image, clinical) as pair(x, y) offset 0) as excess(u, v)
+              from (select a * (unnest(image) - x), b * (unnest(clinical) - y) offset 0) as excess(u, v)
               offset 0) as gaps(to_best, to_worst));
 end $$;

@@ -9,7 +9,7 @@ begin
         'select array(select (select (select coalesce(jsonb_object_agg(name, term), ''{}'') '
         '                             from unnest($2, array[%s]::float8[]) as listed(name, term)) '
         '                     from only %s s where s.%I = wanted.id) from unnest($3) as wanted(id))',
-        array_to_string(terms_sql(r.attributes, coded_columns(r.attributes)), ', '), (r.collection).source, (r.collection).key)
+        array_to_string(terms_sql(r.attributes), ', '), (r.collection).source, (r.collection).key)
     into terms using r.attributes, attribute_names(r.attributes), ids;
     return terms;
 end $$;
@@ -64,8 +64,11 @@ language plpgsql stable rows 10 set search_path from current set jit = off set p
 declare
     r request := resolve(collection, subject(like_id, like_upload, like_vector, relevant, irrelevant),
                          coalesce(nullif(clinical, 'null'), '{}'), weights, k, descriptor, distance, among, filter, group_by, same_patient);
-    list shortlist := topsis_shortlist(r);
+    list shortlist;
+    used text := descriptor_used(r);
 begin
+    r.approximate := exact is false;
+    list := topsis_shortlist(r);
     if list.image_spread is null then
         list := measure(r);
     end if;
@@ -73,7 +76,7 @@ begin
     with top as (select * from best(list, topsis_costs(list.image, list.clinical, box_of(list, r.weights)), r.k)),
          explained as (select terms_of(r, array(select t.id from top t order by t.rank)) as terms offset 0)
     select t.rank, t.id, 0 - t.cost, case when r.vector is not null then list.image[t.n] end, list.clinical[t.n],
-           explained.terms[t.rank], descriptor_used(r), case when r.criteria is null then (r.descriptor).version end, r.distance, r.weights
+           explained.terms[t.rank], used, case when r.criteria is null then (r.descriptor).version end, r.distance, r.weights
     from top t, explained order by t.rank;
 end $$;
 comment on function cbidr.search is 'The k cases most like the query, by TOPSIS over image and clinical distance.';
@@ -89,6 +92,7 @@ declare
     r request := resolve(collection, subject(like_id, like_upload, like_vector, relevant, irrelevant), null, null, k,
                          descriptor, distance, among, filter, group_by, same_patient);
 begin
+    r.approximate := exact is false;
     return query select * from neighbours(r, nearest(r), 'infinity');
 end $$;
 comment on function cbidr.knn is 'The k cases nearest to the query by image distance alone.';

@@ -1,7 +1,7 @@
 -- The index of one descriptor. docs/internals.md explains the bounds.
 -- Each described row is either in the tail, or has a slot and a place in a block.
 
--- The sizes that the worker and the search must agree on. A block fills one page.
+-- The sizes that the worker and the search must agree on. A full block fills one page.
 create or replace function cbidr_engine.index_shape(out block_rows int, out coarse int, out fine int, out anchors int)
 language sql immutable parallel safe as 'select 56, 64, 384, 128';
 
@@ -34,16 +34,18 @@ begin
                          'patient text collate "C", coarse %1$s not null, fine %1$s not null', sketch)),
         -- A column a row costs the executor far less than a row a row, or an array to unnest.
         ('blocks', 'block int primary key, ' || each_sketch('%1$s ' || sketch)),
-        ('bounds', format('block int primary key, radius float8 not null, near %1$s not null, far %1$s not null', sketch)),
+        ('bounds', format('block int primary key, cell int not null, radius float8 not null, '
+                          'near %1$s not null, far %1$s not null', sketch)),
         ('profiles', 'id int primary key, rows int not null, digest bytea not null unique' || coalesce((
             select string_agg(format(', %I %s', name, coded_type(a)), '')
             from rows from (unnest(profile_columns(attributes)), jsonb_array_elements(attributes)) as listed(name, a)), ''))
     ) as tables(name, columns);
     execute format(
-        'create index on %1$s (profile) include (place, coarse);'
+        'create index on %1$s (profile) include (id, place, coarse);'
         'create index on %1$s (patient) where patient is not null;'
+        'create index on %4$s (cell);'
         'insert into %2$s select id from %3$s',
-        store('slots', d.id), store('tail', d.id), store('vectors', d.id));
+        store('slots', d.id), store('tail', d.id), store('vectors', d.id), store('bounds', d.id));
 end $$;
 
 create or replace function cbidr_engine.drop_index_tables(descriptor int) returns void

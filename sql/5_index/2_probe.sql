@@ -22,7 +22,7 @@ language plpgsql stable as $$
 declare
     i indexes;
 begin
-    if r.vector is null or r.all_stale or euclidean_radius(r, 1) is null then
+    if r.all_stale or r.criteria is not null or (r.vector is not null and euclidean_radius(r, 1) is null) then
         return null;
     end if;
     select * into i from indexes where descriptor = (r.descriptor).id;
@@ -46,20 +46,20 @@ end $$;
 
 -- The first `size` - 1 coordinates and the length of the rest; `doubt` bounds the error of that length.
 create or replace function cbidr_engine.sketch(
-    coordinates real[], squared_length float8, size int, sign int, out sketch halfvec, out doubt float8)
+    coordinates vector, squared_length float8, size int, out sketch halfvec, out doubt float8)
 language plpgsql immutable parallel safe as $$
 declare
-    head real[] := (coordinates || array_fill(0::real, array[size]))[:size - 1];
-    rest float8 := squared_length - vector_norm(head::vector) ^ 2;
+    head vector := subvector(coordinates, 1, size - 1);
+    rest float8 := squared_length - vector_norm(head) ^ 2;
     rounding float8 := 1e-5 * squared_length;
 begin
-    sketch := (head::float8[] || sign * sqrt(greatest(rest, 0)))::halfvec;
+    sketch := (head || array[sqrt(greatest(rest, 0))]::vector)::halfvec;
     doubt := sqrt(greatest(rest, 0) + rounding) - sqrt(greatest(rest - rounding, 0));
 end $$;
 
--- Both sides' probes, or none for a query too far out for the sketches.
-create or replace function cbidr_engine.probes(
-    i cbidr_engine.indexes, query vector, hidden bigint[], out near cbidr_engine.probe, out far cbidr_engine.probe)
+-- For the near side. Null for a query too far out for the sketches.
+create or replace function cbidr_engine.near_probe(i cbidr_engine.indexes, query vector, hidden bigint[])
+returns cbidr_engine.probe
 language plpgsql stable as $$
 declare
     shape record := index_shape();
@@ -67,52 +67,70 @@ declare
     centred vector := query - (model_array(i.model, 'centre'))[1];
     length float8 := vector_norm(centred) / unit;
     anchors vector[] := model_array(i.model, 'anchors');
-    coordinates real[];
+    listed float8[];
+    coordinates vector;
     coarse record;
     fine record;
     shares real[] := array_fill(0, array[shape.anchors]);
-    miss vector;
+    miss vector := array_fill(0, array[shape.coarse]);
     chosen int;
-    quarter vector := array_fill(0.25, array[shape.coarse]);
-    flip vector := array_fill(1, array[shape.coarse - 1]) || -1;
+    near probe;
 begin
     if length > 1000 or length < 1e-15 / unit then
-        return;
+        return null;
     end if;
     -- Tiny coordinates are dropped, since an underflow is an error.
     execute format('select array(select round(inner_product(axis, $1) / $2 * 1e9) / 1e9 from %s order by n)', store('axes', i.descriptor))
-    into coordinates using centred, unit;
-    if coordinates = '{}' then  -- attach has made the tables anew since this snapshot was taken
-        return;
+    into listed using centred, unit;
+    if listed = '{}' then  -- attach has made the tables anew since this snapshot was taken
+        return null;
     end if;
-    coarse := sketch(coordinates, length ^ 2, shape.coarse, 1);
-    fine := sketch(coordinates, length ^ 2, shape.fine, 1);
+    coordinates := listed::vector || array_fill(0, array[shape.fine])::vector;
+    coarse := sketch(coordinates, length ^ 2, shape.coarse);
+    fine := sketch(coordinates, length ^ 2, shape.fine);
 
     -- Greedily, four anchors whose mean is close to the query.
-    miss := array_fill(0, array[shape.coarse]);
     for step in 1..4 loop
         miss := miss + coarse.sketch::vector;
-        select n into chosen from unnest(anchors) with ordinality as listed(anchor, n) order by l2_distance(anchor, miss) limit 1;
+        if step = 1 then
+            near.cells := array(select n from (select unnest(anchors), generate_series(1, shape.anchors)) as x(anchor, n)
+                                order by l2_distance(anchor, miss));
+        end if;
+        chosen := case step when 1 then near.cells[1] else (
+            select n from (select unnest(anchors), generate_series(1, shape.anchors)) as x(anchor, n)
+            order by l2_distance(anchor, miss) limit 1) end;
         miss := miss - anchors[chosen];
         shares[chosen] := shares[chosen] + 0.25;
     end loop;
-    miss := miss * quarter;
+    miss := miss * array_fill(0.25::real, array[shape.coarse])::vector;
 
     near.descriptor := i.descriptor;
-    near.hidden := hidden;
-    near.scale := unit;
-    near.miss := vector_norm(miss) + 1e-3;
-    -- Both sketches are rounded to 11 bits, and the residual lengths lose digits to cancellation.
-    near.slack := 1.4e-3 * length + greatest(coarse.doubt, fine.doubt) + 1e-5;
-    far := near;
     near.sign := 1;
     near.coarse := coarse.sketch;
     near.fine := fine.sketch;
     near.blend := (shares::vector || miss)::halfvec;
-    far.sign := -1;
-    far.coarse := (sketch(coordinates, length ^ 2, shape.coarse, -1)).sketch;
-    far.fine := (sketch(coordinates, length ^ 2, shape.fine, -1)).sketch;
-    far.blend := (shares::vector || miss * flip)::halfvec;
+    near.miss := vector_norm(miss) + 1e-3;
+    near.scale := unit;
+    -- Both sketches are rounded to 11 bits, and the residual lengths lose digits to cancellation.
+    near.slack := 1.4e-3 * length + greatest(coarse.doubt, fine.doubt) + 1e-5;
+    near.hidden := hidden;
+    near.rows := i.rows;
+    return near;
+end $$;
+
+create or replace function cbidr_engine.last_negated(v halfvec) returns halfvec
+language sql immutable parallel safe
+return subvector(v, 1, vector_dims(v) - 1) || ('[0]'::halfvec - subvector(v, vector_dims(v), 1));
+
+create or replace function cbidr_engine.far_probe(p cbidr_engine.probe) returns cbidr_engine.probe
+language plpgsql immutable parallel safe as $$
+begin
+    p.sign := -1;
+    p.coarse := last_negated(p.coarse);
+    p.fine := last_negated(p.fine);
+    p.blend := last_negated(p.blend);
+    p.cells := array(select cell from unnest(p.cells) with ordinality as listed(cell, n) order by n desc);
+    return p;
 end $$;
 
 -- The signed sketch distance that no row at `distance`, or on the probe's side of it, can exceed.

@@ -5,16 +5,34 @@ create or replace function cbidr_engine.side(p cbidr_engine.probe) returns text
 language sql immutable parallel safe
 return case when p.sign > 0 then 'near' else 'far' end;
 
--- The blocks likely to hold the extreme rows: their bounds, with a typical radius in place of the worst.
+-- The blocks likely to hold the extreme rows: by their bounds, with a typical radius in place of the worst.
+-- Only the cells on the probe's side are looked at, about ten times as many blocks as are wanted.
 create or replace function cbidr_engine.promising_blocks(p cbidr_engine.probe, wanted int) returns int[]
 language plpgsql stable as $$
 declare
+    cells int := least(4 + 10.0 * cardinality(p.cells) * wanted * (index_shape()).block_rows / p.rows, cardinality(p.cells));
     blocks int[];
 begin
-    execute format('select array(select block from %s order by inner_product(%I, $1) - $2 * radius limit $3)',
+    execute format('select array(select block from %s where cell = any($4) order by inner_product(%I, $1) - $2 * radius limit $3)',
                    store('bounds', p.descriptor), side(p))
-    into blocks using p.blend, 0.2 * p.miss, wanted;
+    into blocks using p.blend, 0.4 * p.miss, wanted, p.cells[:cells];
     return blocks;
+end $$;
+
+-- The `wanted` places in these blocks whose coarse sketch is the most extreme.
+create or replace function cbidr_engine.extreme_places(p cbidr_engine.probe, blocks int[], wanted int) returns int[]
+language plpgsql stable as $$
+declare
+    places int[];
+begin
+    execute format($sql$
+        select array(
+            select place from (select generate_series(block * $3, block * $3 + $3 - 1), unnest(array[%s]) from %s
+                               where block = any((select $2)::int[])) as sketched(place, distance)
+            where distance is not null order by distance %s limit $4)
+        $sql$, each_sketch('l2_distance(%1$s, $1)'), store('blocks', p.descriptor), case when p.sign < 0 then 'desc' end)
+    into places using p.coarse, blocks, (index_shape()).block_rows, wanted;
+    return places;
 end $$;
 
 -- The places whose coarse sketch is within reach.
@@ -28,7 +46,8 @@ begin
             select block * $5 + unnest(array_remove(array[%s], null)) from %s
             where block = any(array(select block from %s where inner_product(%I, $2) - $3 * radius <= $4)))
         $sql$,
-        each_sketch(format('case when l2_distance(%%1$s, $1) %s $6 then %%2$s end', case when p.sign > 0 then '<=' else '>=' end)),
+        case when p.sign > 0 then each_sketch('case when l2_distance(%1$s, $1) <= $6 then %2$s end')
+             else each_sketch('case when l2_distance(%1$s, $1) >= $6 then %2$s end') end,
         store('blocks', p.descriptor), store('bounds', p.descriptor), side(p))
     into places using p.coarse, p.blend, 2 * p.miss, reach * abs(reach) - p.sign * l2_norm(p.coarse) ^ 2,
         (index_shape()).block_rows, p.sign * reach;
@@ -44,16 +63,31 @@ begin
     execute format($sql$
         select coalesce(array_agg(id), '{}'), array_agg(profile), array_agg(reach) from (
             select * from (select id, profile, $2 * l2_distance(fine, $1) as reach from %s
-                           where place = any((select $3)::int[]) and id <> all($5) offset 0) as sketched
-            where reach <= $4 order by reach) as sorted
+                           where place = any((select $3)::int[]) offset 0) as sketched
+            where reach <= $4 and id <> all($5) order by reach offset 0) as sorted
         $sql$, store('slots', p.descriptor))
     into passed using p.fine, p.sign::float8, places, reach, p.hidden;
     return passed;
 end $$;
 
-create or replace function cbidr_engine.seeds_from_blocks(p cbidr_engine.probe, blocks int) returns cbidr_engine.sieved
+-- The rows that may lie at `distance`, or on the probe's side of it.
+create or replace function cbidr_engine.sift(p cbidr_engine.probe, distance float8) returns cbidr_engine.sieved
+language plpgsql stable as $$
+declare
+    reach float8 := reach(p.sign, p.scale, p.slack, distance);
+begin
+    return refine(p, places_within(p, reach), reach);
+end $$;
+
+-- Those of the sieved rows that may do so for a tighter `distance`.
+create or replace function cbidr_engine.still_within(passed cbidr_engine.sieved, p cbidr_engine.probe, distance float8)
+returns bigint[]
+language sql immutable parallel safe
+return passed.ids[:coalesce(width_bucket(cbidr_engine.reach(p.sign, p.scale, p.slack, distance), passed.reaches), 0)];
+
+-- Rows likely to be among the most extreme, found in so many blocks.
+create or replace function cbidr_engine.likely_rows(p cbidr_engine.probe, blocks int, wanted int) returns cbidr_engine.sieved
 language plpgsql stable as $$
 begin
-    return refine(p, array(select block * s.block_rows + generate_series(0, s.block_rows - 1)
-                           from unnest(promising_blocks(p, blocks)) block, index_shape() s), 'infinity');
+    return refine(p, extreme_places(p, promising_blocks(p, blocks), wanted), 'infinity');
 end $$;

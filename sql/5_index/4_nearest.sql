@@ -7,6 +7,25 @@ begin
     return (select sign * cost from best(list, array(select sign * unnest(list.image)), k) where rank = k);
 end $$;
 
+-- Whether listing the selected rows is likely to be quicker than meeting k of them in the index.
+-- VOLATILE only because EXPLAIN must be; it reads no row.
+create or replace function cbidr_engine.is_narrow(r cbidr_engine.request, indexed bigint) returns boolean
+language plpgsql volatile as $$
+declare
+    few float8 := greatest(indexed * sqrt(r.k) / 1000, 2000);
+    plan jsonb;
+begin
+    if cardinality(r.among) < few then
+        return true;
+    elsif r.filter is null then
+        return false;
+    end if;
+    execute format('explain (format json) select from only %s s where %s', (r.collection).source, r.filter)
+    into plan using null::jsonb, r.operands;
+    return (plan #>> '{0,Plan,Plan Rows}')::float8 < case when (plan #>> '{0,Plan,Total Cost}')::float8 < 3 * few then few
+                                                          else indexed * r.k / 4000.0 end;
+end $$;
+
 -- All selected rows if they are few enough to read in full, and else null.
 create or replace function cbidr_engine.few_selected(r cbidr_engine.request, indexed bigint) returns bigint[]
 language plpgsql stable as $$
@@ -17,38 +36,49 @@ begin
     return case when cardinality(ids) <= few then ids end;
 end $$;
 
+-- How many blocks to look in for the k most extreme rows. An approximate answer looks no further, so it takes more.
+create or replace function cbidr_engine.blocks_for(r cbidr_engine.request, indexed bigint) returns int
+language sql stable parallel safe
+return least(4 + r.k / 8 + sqrt(indexed) * (r.k / 10::float8) ^ 0.3
+             * case when r.approximate is not true then 0.04 when cbidr_engine.selects(r) then 0.4 else 0.2 end, 1e6);
+
 -- Extends `list` until it holds the k most extreme selected rows. Null if seeds are too hard to find.
-create or replace function cbidr_engine.extreme_rows(
-    r cbidr_engine.request, p cbidr_engine.probe, list cbidr_engine.shortlist, indexed bigint)
+create or replace function cbidr_engine.extreme_rows(r cbidr_engine.request, p cbidr_engine.probe, list cbidr_engine.shortlist)
 returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
     seeds int := least(2 * r.k::bigint + 6, 1e6);
-    blocks int := 4 + seeds / 8;
+    blocks int := blocks_for(r, p.rows);
+    sketches int := least(case when r.approximate then 5 else 3 end * seeds * case when selects(r) then 2 else 1 end, 1e7);
+    ids bigint[];
     radius float8;
     few bigint[];
     passed sieved;
 begin
     for round in 1..20 loop
-        list := extend(list, r, selected(r, (seeds_from_blocks(p, blocks)).ids, seeds));
+        ids := selected(r, (likely_rows(p, blocks, sketches)).ids, seeds);
+        list := extend(list, r, ids);
         radius := euclidean_radius(r, kth_distance(list, p.sign, r.k));
-        exit when radius is not null;
-        few := case when round = 1 then few_selected(r, indexed) end;
+        if r.approximate and radius is not null and cardinality(ids) = seeds then
+            return list;
+        end if;
+        exit when radius is not null and (round > 1 or not r.approximate);
+        few := case when round = 2 then few_selected(r, p.rows) end;
         if few is not null then
             return extend(list, r, few);
-        elsif blocks * (index_shape()).block_rows > indexed / 32 then
+        elsif round > 1 and sketches > p.rows / 64 then
             return null;
         end if;
-        blocks := blocks * 6;
-        seeds := seeds * 6;
+        blocks := least(blocks * 2, 1e6);
+        sketches := least(sketches * 8, 1e7);
+        seeds := least(seeds * 4, 1e6);
     end loop;
 
-    passed := refine(p, places_within(p, reach(p.sign, p.scale, p.slack, radius)), reach(p.sign, p.scale, p.slack, radius));
+    passed := sift(p, radius);
     -- The best of the rest usually tighten the radius enough to spare most of the others.
-    if cardinality(passed.ids) > 500 + 4 * seeds then
-        list := extend(list, r, selected(r, passed.ids, seeds));
-        radius := euclidean_radius(r, kth_distance(list, p.sign, r.k));
-        passed.ids := passed.ids[:width_bucket(reach(p.sign, p.scale, p.slack, radius), passed.reaches)];
+    if cardinality(passed.ids) > 50 + 4 * seeds then
+        list := extend(list, r, selected(r, passed.ids, 2 * seeds));
+        passed.ids := still_within(passed, p, euclidean_radius(r, kth_distance(list, p.sign, r.k)));
     end if;
     return extend(list, r, selected(r, passed.ids));
 end $$;
@@ -61,15 +91,15 @@ declare
     rest record;
     near probe;
 begin
-    if i.descriptor is null or cardinality(r.among) < 2000 then
+    if i.descriptor is null or r.vector is null or is_narrow(r, i.rows) then
         return null;
     end if;
     rest := exceptions(r);
-    near := (probes(i, r.vector, rest.hidden)).near;
+    near := near_probe(i, r.vector, rest.hidden);
     if near.sign is null then
         return null;
     end if;
-    return extreme_rows(r, near, measure(r, rest.loose), i.rows);
+    return extreme_rows(r, near, measure(r, rest.loose));
 end $$;
 
 -- Ids among which are all rows within the radius. Null where the index cannot serve.
@@ -79,13 +109,11 @@ declare
     i indexes := usable_index(r);
     rest record;
     near probe;
-    reach float8;
 begin
-    if i.descriptor is null then
+    if i.descriptor is null or r.vector is null then
         return null;
     end if;
     rest := exceptions(r);
-    near := (probes(i, r.vector, rest.hidden)).near;
-    reach := reach(1, near.scale, near.slack, least(euclidean_radius(r, radius), 1e30));
-    return case when near.sign is not null then (refine(near, places_within(near, reach), reach)).ids || rest.loose end;
+    near := near_probe(i, r.vector, rest.hidden);
+    return case when near.sign is not null then (sift(near, least(euclidean_radius(r, radius), 1e30))).ids || rest.loose end;
 end $$;

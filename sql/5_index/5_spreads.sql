@@ -42,7 +42,7 @@ begin
         select array_agg(id), array_agg(rows), array_agg(distance),
                row(sum(rows * distance * distance), min(distance), max(distance))::spread
         from (select id, p.rows - coalesce(gone.rows, 0) as rows, %s as distance
-              from %s p left join gone using (id) where p.rows > coalesce(gone.rows, 0) order by distance) as sorted
+              from %s p left join gone using (id) where p.rows > coalesce(gone.rows, 0) order by distance offset 0) as sorted
         $sql$, store('slots', (r.descriptor).id), clinical_sql(r.attributes, profile_columns(r.attributes)),
         store('profiles', (r.descriptor).id))
     into result using r.attributes, hidden;

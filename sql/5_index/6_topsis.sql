@@ -22,36 +22,6 @@ create or replace function cbidr_engine.transposed(box cbidr_engine.score_box) r
 language sql immutable
 return row(box.clinical_factor, box.clinical_low, box.clinical_range, box.image_factor, box.image_low, box.image_range)::cbidr_engine.score_box;
 
--- The places of these profiles' rows whose coarse sketch is within its profile's reach.
-create or replace function cbidr_engine.places_by_profile(p cbidr_engine.probe, profiles int[], radii float8[], wanted int)
-returns int[]
-language plpgsql stable as $$
-declare
-    places int[];
-begin
-    execute format($sql$
-        select array(
-            select place from unnest($2, $3) as listed(id, radius),
-                lateral (select place, l2_distance(coarse, $1) as reach from %s where profile = listed.id offset 0) as sketched
-            where reach <= reach(1, $4, $5, radius) %s)
-        $sql$, store('slots', p.descriptor), case when wanted is not null then 'order by reach limit $6' end)
-    into places using p.coarse, profiles, radii, p.scale, p.slack, wanted;
-    return places;
-end $$;
-
--- How many of the first profiles can be read one by one for the cost of `budget` rows.
-create or replace function cbidr_engine.affordable(rows int[], budget bigint) returns int
-language plpgsql immutable strict as $$
-begin
-    for n in 1..cardinality(rows) loop
-        budget := budget - rows[n] - 10;  -- a descent of the index costs about ten rows
-        if budget < 0 then
-            return n - 1;
-        end if;
-    end loop;
-    return cardinality(rows);
-end $$;
-
 create or replace function cbidr_engine.kth_score(list cbidr_engine.shortlist, r cbidr_engine.request) returns float8
 language plpgsql stable as $$
 begin
@@ -72,80 +42,124 @@ end $$;
 create or replace function cbidr_engine.hopeful(
     passed cbidr_engine.sieved, p cbidr_engine.probe, profiles cbidr_engine.profiles, box cbidr_engine.score_box, score float8)
 returns bigint[]
-language plpgsql stable set enable_nestloop = off as $$  -- the planner takes each array for ten rows
+language plpgsql stable set enable_nestloop = off set enable_mergejoin = off as $$  -- the planner takes each array for ten rows
 declare
+    slack float8 := p.slack;
+    unit float8 := p.scale / (1 + 1e-3);
+    low float8 := box.image_low;
     ids bigint[];
     image float8[];
     clinical float8[];
 begin
     -- The inverse of `reach`. Outside the box, a nearer image would not score higher.
-    select array_agg(x.id), array_agg(greatest((x.reach - p.slack) * p.scale / (1 + 1e-3), box.image_low)), array_agg(y.distance)
+    select array_agg(x.id), array_agg(greatest((x.reach - slack) * unit, low)), array_agg(y.distance)
     into ids, image, clinical
-    from unnest(passed.ids, passed.profiles, passed.reaches) as x(id, profile, reach)
-    join unnest(profiles.ids, profiles.distances) as y(profile, distance) using (profile);
-    return array(select id from unnest(ids, topsis_costs(image, clinical, box)) as x(id, cost) where -cost >= score - 1e-7 order by cost);
+    from (select unnest(profiles.ids), unnest(profiles.distances)) as y(profile, distance)
+    join (select unnest(passed.ids), unnest(passed.profiles), unnest(passed.reaches)) as x(id, profile, reach) using (profile);
+    return array(select id from (select unnest(ids), unnest(topsis_costs(image, clinical, box))) as x(id, cost)
+                 where -cost >= score - 1e-7 order by cost);
 end $$;
 
--- Extends `list`, whose spreads are final, until it holds the k best selected rows.
-create or replace function cbidr_engine.best_rows(
-    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, profiles cbidr_engine.profiles, indexed bigint)
+create or replace function cbidr_engine.joined(a cbidr_engine.sieved, b cbidr_engine.sieved) returns cbidr_engine.sieved
+language sql immutable parallel safe
+return row(a.ids || b.ids, a.profiles || b.profiles, a.reaches || b.reaches)::cbidr_engine.sieved;
+
+-- Adds rows likely to be among the k best, from the nearest blocks and the nearest profiles, until more would not pay.
+-- The list's least image distance is then likely, and not yet proved. Null if too few of such rows are selected.
+create or replace function cbidr_engine.likely_best(
+    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, profiles cbidr_engine.profiles)
 returns cbidr_engine.shortlist
 language plpgsql stable as $$
 declare
-    box score_box := box_of(list, r.weights);
-    seeds int := least(3 * r.k::bigint + 10, 1e6);
-    looked_at bigint := 1000 + 4 * seeds;
-    by_profile bigint := greatest(indexed / 16, 2000);  -- rows worth reading that way; the blocks serve the rest
+    seeds int := least(2 * r.k::bigint + 16, 1e6);
+    by_image float8 := r.weights[1] * r.weights[1];  -- the more the image counts, the more of the best are in near blocks
+    blocks int := 4 + blocks_for(r, near.rows) * case when r.approximate then by_image else 1 end;
+    sketches int := least((1 + 6 * by_image) * seeds * case when selects(r) then 4 else 1 end, 1e7);
+    looked_at bigint := 5 * sqrt(near.rows) + 8 * seeds;
+    likely sieved;
+    guess shortlist;
+    box score_box;
+    listed int;
+    score float8;
+    radii float8[];
+begin
+    for round in 1..20 loop
+        likely := likely_rows(near, blocks, sketches);
+        guess.image_spread := merge(list.image_spread, row(0, likely.reaches[1] * near.scale, null));
+        guess.clinical_spread := list.clinical_spread;
+        box := box_of(guess, r.weights);
+        listed := affordable(profiles.rows, looked_at);
+        list := extend(list, r, likely.ids[:4] || selected(r, hopeful(
+            joined(likely, refine(near, best_places(near, profiles.ids[:listed], profiles.distances[:listed], box, sketches), 'infinity')),
+            near, profiles, box, 0), seeds));
+        box := box_of(list, r.weights);
+        score := kth_score(list, r);
+        if score is not null then
+            radii := open_radii(box, score, profiles);
+            exit when sketches > near.rows / 64 or case when r.approximate
+                -- No row of a profile that was passed over can win, unless it is as near as those that were read.
+                then (radii[listed + 1] > 1.05 * likely.reaches[cardinality(likely.reaches) * 3 / 4] * near.scale) is not true
+                else (cheapest_reading(near, profiles, radii, list, 0)).work < near.rows / 3 + 100 * sketches end;
+        elsif round > 1 or sketches > near.rows / 64 then
+            return null;
+        end if;
+        blocks := least(blocks * 2, 1e6);
+        sketches := least(sketches * 4, 1e7);
+        looked_at := looked_at * 4;
+        seeds := least(seeds * 2, 1e6);
+    end loop;
+    return list;
+end $$;
+
+-- Extends a list that has a k-th score until it holds the nearest row and the k best selected rows.
+-- Near profiles are few and have wide radii, so their rows are read. The rest share one narrow radius, and the
+-- blocks' sieve with the nearest row. That row moves the radii, so the sieve may have to be widened.
+create or replace function cbidr_engine.proved_best(
+    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, profiles cbidr_engine.profiles)
+returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    seeds int := least(4 * r.k::bigint + 30, 1e6);
+    sifted float8;
+    passed sieved;
+    box score_box;
     score float8;
     radii float8[];
     listed int;
-    places int[];
-    passed sieved;
     ids bigint[];
 begin
-    -- Seeds from the nearest profiles and, unless those settle it, from the nearest blocks.
-    for round in 1..20 loop
-        listed := affordable(profiles.rows, looked_at);
-        places := places_by_profile(near, profiles.ids[:listed], array_fill('infinity'::float8, array[listed]),
-                                    case when not selects(r) then 2 * seeds end);
-        list := extend(list, r, selected(r, (refine(near, places, 'infinity')).ids, seeds));
+    loop
+        box := box_of(list, r.weights);
         score := kth_score(list, r);
         radii := open_radii(box, score, profiles);
-        exit when cardinality(radii) = affordable(profiles.rows[:cardinality(radii)], by_profile);
-
-        ids := case when round = 1 and score is null then few_selected(r, indexed) end;
-        if ids is not null then
-            return extend(list, r, ids);
-        end if;
-        passed := seeds_from_blocks(near, (looked_at / 60)::int);
-        list := extend(list, r, selected(r, hopeful(passed, near, profiles, box, coalesce(score, 0)), seeds));
-        score := kth_score(list, r);
-        radii := open_radii(box, score, profiles);
-        exit when score is not null;
-        if looked_at > indexed / 32 then
-            return extend(list, r, selected(r, null));
-        end if;
-        looked_at := looked_at * 6;
-        seeds := seeds * 6;
+        listed := (cheapest_reading(near, profiles, radii, list, sifted)).listed;
+        exit when sifted >= greatest(radii[listed + 1], box.image_low);
+        sifted := 1.002 * greatest(radii[listed + 1], box.image_low);
+        passed := sift(near, sifted);
+        list := extend(list, r, passed.ids[:10]);
+        list := extend(list, r, still_within(passed, near, (list.image_spread).low));
     end loop;
 
-    -- Near profiles are few and have wide radii: read their rows. The rest share one narrow radius: sieve the blocks.
-    listed := affordable(profiles.rows[:cardinality(radii)], by_profile);
-    places := '{}';
-    if listed < cardinality(radii) then
-        places := places_within(near, reach(1, near.scale, near.slack, radii[listed + 1]));
-        listed := (select count(*) from unnest(radii[:listed]) radius where radius > radii[listed + 1]);
-    end if;
-    places := places || places_by_profile(near, profiles.ids[:listed], radii[:listed], null);
-    passed := refine(near, places, reach(1, near.scale, near.slack, radii[1]));
+    passed := joined(passed, refine(near, places_by_profile(near, profiles.ids[:listed], radii[:listed]),
+                                    reach(1, near.scale, near.slack, radii[1])));
     profiles.ids := profiles.ids[:cardinality(radii)];
     profiles.distances := profiles.distances[:cardinality(radii)];
     ids := hopeful(passed, near, profiles, box, score);
-    if cardinality(ids) > 200 + 4 * seeds then  -- the best of them raise the score, and spare most of the others
-        list := extend(list, r, selected(r, ids, 2 * seeds));
+    if cardinality(ids) > 100 + 2 * seeds then  -- the best of them raise the score, and spare most of the others
+        list := extend(list, r, selected(r, ids, seeds));
         ids := hopeful(passed, near, profiles, box, kth_score(list, r));
     end if;
     return extend(list, r, selected(r, ids));
+end $$;
+
+-- Of the rows in blocks. The order of the best hardly depends on it, so an approximate answer spends little here.
+create or replace function cbidr_engine.farthest_distance(r cbidr_engine.request, far cbidr_engine.probe) returns float8
+language plpgsql stable as $$
+begin
+    if r.approximate then
+        return ((measure(bare(r), (likely_rows(far, 4, 8)).ids)).image_spread).high;
+    end if;
+    return kth_distance(extreme_rows(bare(r), far, null), -1, 1);
 end $$;
 
 -- For search. Null where the plain path must serve.
@@ -154,34 +168,44 @@ language plpgsql stable as $$
 declare
     i indexes := usable_index(r);
     rest record;
-    sides record;
     squares float8;
+    near probe;
+    farthest float8;
+    nearest float8;
     profiles profiles;
-    nearest shortlist;
-    farthest shortlist;
     list shortlist;
+    seeded shortlist;
+    few bigint[];
 begin
-    if i.descriptor is null or r.distance <> 'euclidean' or i.coding <> coding_of(r.collection) then
+    if i.descriptor is null or (r.vector is not null and r.distance <> 'euclidean') or i.coding <> coding_of(r.collection) then
         return null;
     end if;
     rest := exceptions(r);
-    squares := indexed_squares(i, r.vector, rest.hidden);
-    sides := probes(i, r.vector, rest.hidden);
-    if squares is null or (sides.near).sign is null then
-        return null;
-    end if;
-    nearest := extreme_rows(bare(r), sides.near, null, i.rows);
-    farthest := extreme_rows(bare(r), sides.far, null, i.rows);
-    if nearest.ids is null or farthest.ids is null then
-        return null;
+    if r.vector is not null then
+        squares := indexed_squares(i, r.vector, rest.hidden);
+        near := near_probe(i, r.vector, rest.hidden);
+        farthest := case when squares is not null and near.sign is not null then farthest_distance(r, far_probe(near)) end;
+        if farthest is null then
+            return null;
+        end if;
     end if;
     profiles := profile_distances(r, rest.hidden);
-
     list := measure(r, rest.loose);
-    list.image_spread := merge(list.image_spread, row(squares, kth_distance(nearest, 1, 1), kth_distance(farthest, -1, 1)));
+    list.image_spread := merge(list.image_spread, row(squares, coalesce(farthest, 0), coalesce(farthest, 0)));
     list.clinical_spread := merge(list.clinical_spread, profiles.spread);
-    if cardinality(r.among) < 2000 then
-        return extend(list, r, r.among);
+    if r.vector is null then
+        return extend(list, r, first_by_profile(r, profiles, rest.hidden, i.rows));
     end if;
-    return best_rows(r, sides.near, list, profiles, i.rows);
+
+    few := case when is_narrow(r, i.rows) then few_selected(r, 4 * i.rows) end;
+    if few is null then
+        seeded := likely_best(r, near, list, profiles);
+        if seeded.ids is not null then
+            return case when r.approximate then seeded else proved_best(r, near, seeded, profiles) end;
+        end if;
+        few := few_selected(r, 4 * i.rows);
+    end if;
+    nearest := case when few is not null then kth_distance(extreme_rows(bare(r), near, null), 1, 1) end;
+    list.image_spread := merge(list.image_spread, row(0, nearest, nearest));
+    return case when nearest is not null then extend(list, r, few) end;
 end $$;

@@ -42,10 +42,11 @@ language sql set search_path from current as $$
     update indexes i set churned_rows = churned_rows + $2 where i.descriptor = $1
 $$;
 
--- Moves rows from the tail into new blocks, in the order given, and returns the first block. A row that has just been deleted gets an
--- empty profile: its log entry hides it until it is taken out again.
+-- Moves rows from the tail into new blocks, and returns the first block, from which `places` count. A row that has just
+-- been deleted gets an empty profile: its log entry hides it until it is taken out again.
 create or replace function cbidr_engine.add_blocks(
-    descriptor int, ids bigint[], radii float8[], coarse halfvec[], fine halfvec[], near halfvec[], far halfvec[])
+    descriptor int, ids bigint[], places int[], cells int[], radii float8[],
+    coarse halfvec[], fine halfvec[], near halfvec[], far halfvec[])
 returns int
 language plpgsql set search_path from current as $$
 declare
@@ -72,22 +73,24 @@ begin
             returning id as new_profile, digest
         ), placed as (
             insert into %7$s
-            select id, $3 + n - 1, coalesce(profile, new_profile), patient, coarse, fine
-            from known left join added using (digest) join unnest($4, $5) with ordinality as sketch(coarse, fine, n) using (n)
+            select id, $3 + place, coalesce(profile, new_profile), patient, coarse, fine
+            from known left join added using (digest)
+            join unnest($4, $5, $6) with ordinality as sketch(coarse, fine, place, n) using (n)
             order by n
         )
         delete from %8$s where id = any((select $2)::bigint[])
         $sql$, patient_sql(c), coalesce(', ' || nullif(array_to_string(coded_columns(attributes), ', '), ''), ''),
         c.source, c.key, columns, store('profiles', descriptor), store('slots', descriptor), store('tail', descriptor))
-    using attributes, ids, first_block * block_rows, coarse, fine;
+    using attributes, ids, first_block * block_rows, coarse, fine, places;
     execute format($sql$
         with bounded as (
-            insert into %s select $1 + n - 1, radius, near, far from unnest($2, $3, $4) with ordinality as given(radius, near, far, n))
+            insert into %s select $1 + n - 1, cell, radius, near, far
+            from unnest($7, $2, $3, $4) with ordinality as given(cell, radius, near, far, n))
         insert into %s select $1 + block, %s
-        from (select (n - 1) / $6 as block, array_agg(sketch order by n) as sketches
-              from unnest($5) with ordinality as given(sketch, n) group by 1 order by 1) as grouped
+        from (select place / $6 as block, array_agg(sketch order by place) as sketches
+              from unnest($5, $8) as given(sketch, place) group by 1 order by 1) as grouped
         $sql$, store('bounds', descriptor), store('blocks', descriptor), each_sketch('sketches[%2$s + 1]'))
-    using first_block, radii, near, far, coarse, block_rows;
+    using first_block, radii, near, far, coarse, block_rows, cells, places;
     return first_block;
 end $$;
 

@@ -9,6 +9,8 @@ from tests.support.engine import build_index, counting_reads, drain, one
 from tests.support.reference import Reference
 from tests.support.world import SHAPES, World
 
+SELECTING = {"k", "among", "filter", "group_by"}
+
 
 @pytest.mark.parametrize("rows", [0, 1, 2, 9])
 @pytest.mark.parametrize("indexed", [False, True])
@@ -120,12 +122,20 @@ def test_identical_rows_all_score_one_and_go_by_id(db, url, client):
 
 
 def test_clinical_data_alone(db, url):
-    world = World(db, seed=6).create(200)
+    world = World(db, seed=6).create(1500)
     drain(url)
-    query = {"clinical": world.clinical(0), "k": 20}
-    found = world.client.search("cases", **query)
-    Reference(db).check_search(found, **query)
-    assert (found[0].image_distance, found[0].weights) == (None, [0, 1])
+    for prepare in (lambda: None, lambda: build_index(url), lambda: world.change(60)):
+        prepare()
+        reference = Reference(db)
+        for _ in range(15):
+            query = {key: value for key, value in world.query(reference).items() if key in SELECTING}
+            query["clinical"] = world.clinical(world.pick([0, 0.8])) | {"sex": "f"}
+            found = world.client.search("cases", **query)
+            reference.check_search(found, **query)
+            assert all((row.image_distance, row.weights) == (None, [0, 1]) for row in found)
+    with counting_reads(db) as reads:
+        world.client.search("cases", clinical=world.clinical(0))
+    assert reads["vectors"] < 150
 
 
 def test_an_empty_among_selects_nothing(db, url):
