@@ -9,7 +9,6 @@ import psycopg
 from numpy.typing import NDArray
 from pgvector.psycopg import register_vector
 
-from cbidr_sql.client import Client
 from cbidr_sql.client.startup import WORKER_COMMAND
 
 # How often each category occurs. They are drawn independently of each other and of the image.
@@ -43,7 +42,10 @@ def columns_of(codes: NDArray[np.int8]) -> Columns:
 def create(connection: psycopg.Connection[Any], table: str, dimensions: int, columns: Columns) -> None:
     register_vector(connection)
     declared = ", ".join(f"{name} {type}" for name, (type, _) in columns.items())
-    connection.execute(f"create table {table} (id int8 primary key, {declared}, v vector({dimensions}) storage plain)")
+    storage = "plain" if dimensions <= 2000 else "external"  # what fits a page
+    connection.execute(
+        f"create table {table} (id int8 primary key, {declared}, v vector({dimensions}) storage {storage})"
+    )
 
 
 def copy(
@@ -60,18 +62,3 @@ def settle(connection: psycopg.Connection[Any], url: str) -> None:
     subprocess.run([*WORKER_COMMAND, "--drain", f"--database={url}"], check=True)
     connection.execute("vacuum analyze")
     connection.execute("checkpoint")
-
-
-def load(
-    connection: psycopg.Connection[Any],
-    url: str,
-    table: str,
-    vectors: NDArray[np.float32],
-    codes: NDArray[np.int8],
-) -> None:
-    """One table serves both sides: the plain query reads it, and cbidr is attached to it."""
-    columns = columns_of(codes)
-    create(connection, table, vectors.shape[1], columns)
-    copy(connection, table, vectors, columns, range(len(vectors)))
-    Client(connection).attach(table, embedding="v", clinical=list(ATTRIBUTES), coding=CODING)
-    settle(connection, url)

@@ -1,8 +1,6 @@
 """Times every SQL operator, and search in its awkward cases, beside a plain query. The answers must agree."""
 
 import json
-import os
-import platform
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,17 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-import psycopg
-from psycopg.conninfo import make_conninfo
 
 from benchmarks import cases, contests, crops, plain, tables
 from benchmarks.contests import Arena, Result
-from benchmarks.setting import folder_options
+from benchmarks.setting import MILLION, folder_options, opened, own_server
 from benchmarks.tables import PAIRED_ROWS, Table
-from cbidr_sql.database import schema
-from cbidr_sql.database.embedded import EmbeddedServer
 
-MILLION = 1_000_000
 SLOWER_MS, SLOWER_RATIO = 3, 1.1
 BY_VECTOR = "like_vector => %(v)b"
 BY_BOTH = f"{BY_VECTOR}, clinical => %(clinical)s"
@@ -183,20 +176,6 @@ TABLES: dict[str, Callable[[Table], Iterable[Case]]] = {
 }
 
 
-def opened(server: EmbeddedServer, name: str, keep: bool) -> str:
-    """The URL of a database that has today's code."""
-    with psycopg.connect(server.url, autocommit=True) as admin:
-        if not keep:
-            admin.execute(f"drop database if exists {name} with (force)")
-        if not admin.execute("select from pg_database where datname = %s", [name]).rowcount:
-            admin.execute(f"create database {name}")
-        version = admin.info.parameter_status("server_version")
-    print(f"\n{platform.machine()}, {os.cpu_count()} cores, PostgreSQL {version}")
-    url = make_conninfo(server.url, dbname=name)
-    schema.upgrade(url)
-    return url
-
-
 def report(one: Case, result: Result) -> None:
     slower = result.ours > max(result.plain + SLOWER_MS, result.plain * SLOWER_RATIO)
     verdict = "**wrong**" if not result.agree else "**slower**" if slower else ""
@@ -211,10 +190,8 @@ def report(one: Case, result: Result) -> None:
 @click.option("--keep", is_flag=True, help="Reuse the tables of an earlier run.")
 @click.option("--seconds", default=1.0, show_default=True, help="For each case, unless three turns take longer.")
 def main(data: Path, work: Path, sizes: tuple[int, ...], only: tuple[str, ...], keep: bool, seconds: float) -> None:
-    server = EmbeddedServer(work)
-    server.start()
     started, results = time.monotonic(), []
-    try:
+    with own_server(work) as server:
         for rows in sizes:
             if rows > 100_000:  # the table of benchmarks.search
                 url, kinds = opened(server, "benchmark", keep=True), ["cases"]
@@ -233,8 +210,6 @@ def main(data: Path, work: Path, sizes: tuple[int, ...], only: tuple[str, ...], 
                     tables.load(url, table, rows)
                     results.append(one.run(Arena(server, url, table, seconds)))
                     report(one, results[-1])
-    finally:
-        server.stop()
     print(f"\n{time.monotonic() - started:.0f} s in all")
     if not results or not all(result.agree for result in results):
         raise click.ClickException("some answers differ" if results else f"no case is named {' or '.join(only)}")

@@ -1,5 +1,6 @@
 """The other ways to the same answer. Each takes (vector, clinical codes) and gives the top ids and scores."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import faiss
@@ -7,12 +8,17 @@ import numpy as np
 import psycopg
 from numpy.typing import NDArray
 
+from benchmarks import plain
 from benchmarks.cases import ATTRIBUTES, UNKNOWN
+from benchmarks.tables import Table
 
 K = 10
+AT_ONCE = 20_000  # rows
+PANORAMA_LEVELS = 16
 Floats = NDArray[np.floating[Any]]
 Codes = NDArray[np.int8]
 Answer = tuple[list[int], list[float]]
+Way = Callable[[Floats, Codes], Answer]
 
 
 def closeness(image: Floats, clinical: Floats) -> Floats:
@@ -33,59 +39,95 @@ def top(scores: Floats) -> Answer:
     return best.tolist(), scores[best].tolist()
 
 
-class InMemory:
-    def __init__(self, vectors: NDArray[np.float32], codes: Codes) -> None:
-        self.vectors = vectors
-        self.squares = np.einsum("ij,ij->i", vectors, vectors)
+class Clinical:
+    def __init__(self, codes: Codes) -> None:
         self.codes = codes
         self.unknowns = (codes == UNKNOWN).sum(axis=0, dtype=np.float32)
-        self.flat = faiss.IndexFlatL2(vectors.shape[1])
-        self.flat.add(vectors)
 
-    def clinical(self, query: Codes) -> Floats:
+    def distances(self, query: Codes) -> Floats:
         differing: Floats = (self.codes != query[:, None]).sum(axis=0, dtype=np.int8) - self.unknowns / 2
         return differing
 
-    def numpy_search(self, vector: Floats, query: Codes) -> Answer:
-        image = np.sqrt(np.maximum(self.squares - 2 * (self.vectors @ vector) + vector @ vector, 0))
-        return top(closeness(image, self.clinical(query)))
 
-    def faiss_search(self, vector: Floats, query: Codes) -> Answer:
-        """The paper's way: Faiss gives every distance, and NumPy does TOPSIS."""
-        squares, order = self.flat.search(vector[None], len(self.vectors))
-        image = np.empty(len(self.vectors), np.float32)
+def exact_distances(stored: Floats, queries: Floats) -> Floats:
+    """In float64, a line for each query."""
+    queries = queries.astype(np.float64)
+    distances = np.empty((len(queries), len(stored)))
+    for start in range(0, len(stored), AT_ONCE):
+        rows = stored[start : start + AT_ONCE].astype(np.float64)
+        squares = (queries**2).sum(axis=1)[:, None] + (rows**2).sum(axis=1) - 2 * queries @ rows.T
+        distances[:, start : start + AT_ONCE] = np.sqrt(np.maximum(squares, 0))
+    return distances
+
+
+def numpy_search(stored: Floats, clinical: Clinical) -> Way:
+    vectors = np.array(stored)
+    squares = np.einsum("ij,ij->i", vectors, vectors)
+
+    def search(vector: Floats, query: Codes) -> Answer:
+        image = np.sqrt(np.maximum(squares - 2 * (vectors @ vector) + vector @ vector, 0))
+        return top(closeness(image, clinical.distances(query)))
+
+    return search
+
+
+def flat(stored: Floats) -> Any:
+    index = faiss.IndexFlatL2(stored.shape[1])
+    index.add(stored)
+    return index
+
+
+def panorama(stored: Floats) -> Any:
+    """It prunes by the leading components, so it gets the vectors on their principal axes."""
+    dimensions = stored.shape[1]
+    pruning = faiss.IndexFlatL2Panorama(dimensions, PANORAMA_LEVELS, 512)
+    index = faiss.IndexPreTransform(faiss.PCAMatrix(dimensions, dimensions), pruning)
+    index.train(stored[:AT_ONCE])
+    for start in range(0, len(stored), AT_ONCE):
+        index.add(stored[start : start + AT_ONCE])
+    return index
+
+
+def faiss_search(index: Any, clinical: Clinical) -> Way:
+    """The paper's way: Faiss gives every distance, and NumPy does TOPSIS."""
+
+    def search(vector: Floats, query: Codes) -> Answer:
+        squares, order = index.search(vector[None], index.ntotal)
+        image = np.empty(index.ntotal, np.float32)
         image[order[0]] = np.sqrt(squares[0])
-        return top(closeness(image, self.clinical(query)))
+        return top(closeness(image, clinical.distances(query)))
 
-    def faiss_knn(self, vector: Floats, _: Codes) -> Answer:
-        squares, ids = self.flat.search(vector[None], K)
+    return search
+
+
+def faiss_knn(index: Any) -> Way:
+    def knn(vector: Floats, _: Codes) -> Answer:
+        squares, ids = index.search(vector[None], K)
         return ids[0].tolist(), np.sqrt(squares[0]).tolist()
 
-    def exact_distances(self, vectors: Floats) -> Floats:
-        """In float64, a line for each query."""
-        queries = vectors.astype(np.float64)
-        lines = []
-        for part in np.array_split(self.vectors, len(self.vectors) // 10_000 + 1):
-            rows = part.astype(np.float64)
-            lines.append((queries**2).sum(axis=1)[:, None] + (rows**2).sum(axis=1) - 2 * queries @ rows.T)
-        distances: Floats = np.sqrt(np.maximum(np.hstack(lines), 0))
-        return distances
+    return knn
 
 
-def plain_sql_search(connection: psycopg.Connection[Any], table: str, vector: Floats, query: Codes) -> Answer:
-    terms = " + ".join(f"coalesce(({name} <> %b)::int, 0.5::float8)" for name in ATTRIBUTES)
-    rows = connection.execute(
-        f"""
-        with measured as materialized (select id, v <-> %b as x, {terms} as y from {table}),
-        spread as (
-            select sqrt(sum(x * x)) as x_norm, min(x) as x_low, max(x) as x_high,
-                   sqrt(sum(y * y)) as y_norm, min(y) as y_low, max(y) as y_high from measured),
-        gaps as (
-            select id, sqrt(((x - x_low) / x_norm) ^ 2 + ((y - y_low) / y_norm) ^ 2) as to_best,
-                   sqrt(((x_high - x) / x_norm) ^ 2 + ((y_high - y) / y_norm) ^ 2) as to_worst
-            from measured, spread offset 0)
-        select id, to_worst / (to_best + to_worst) as score from gaps order by score desc, id limit {K}
-        """,
-        [vector, *query.tolist()],
-    ).fetchall()
-    return [id for id, _ in rows], [score for _, score in rows]
+def hnsw_knn(connection: psycopg.Connection[Any], table: str, dimensions: int) -> Way:
+    """With pgvector's default settings for the build. Above 2,000 dimensions it takes only half precision."""
+    type = "vector" if dimensions <= 2000 else "halfvec"
+    column = "v" if type == "vector" else f"(v::halfvec({dimensions}))"
+    with connection.transaction():
+        connection.execute("set local maintenance_work_mem = '7GB'")
+        connection.execute(f"create index if not exists {table}_hnsw on {table} using hnsw ({column} {type}_l2_ops)")
+    statement = f"select id, {column} <-> %b::{type} from {table} order by 2 limit {K}"
+    return lambda vector, _: answer(connection.execute(statement, [vector]))
+
+
+def plain_sql_search(connection: psycopg.Connection[Any], table: Table) -> Way:
+    statement = plain.search(table)
+    return lambda vector, query: answer(connection.execute(statement, {"v": vector} | named(query)))
+
+
+def named(query: Codes) -> dict[str, Any]:
+    return dict(zip(ATTRIBUTES, query.tolist(), strict=True))
+
+
+def answer(rows: Iterable[tuple[int, float]]) -> Answer:
+    ids, values = zip(*rows, strict=True)
+    return list(ids), list(values)

@@ -20,6 +20,7 @@ from cbidr_sql.database import schema
 from cbidr_sql.database.embedded import EmbeddedServer
 from cbidr_sql.home import cache
 
+MILLION = 1_000_000
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -30,22 +31,35 @@ def folder_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def database(work: Path) -> Iterator[tuple[psycopg.Connection[Any], str]]:
-    """A fresh database, with the embedded server's own settings."""
+def own_server(work: Path) -> Iterator[EmbeddedServer]:
+    """With the embedded server's own settings."""
     server = EmbeddedServer(work)
     server.start()
     try:
-        with psycopg.connect(server.url, autocommit=True) as admin:
-            admin.execute("drop database if exists benchmark with (force)")
-            admin.execute("create database benchmark")
-        url = make_conninfo(server.url, dbname="benchmark")
-        schema.upgrade(url)
-        with psycopg.connect(url, autocommit=True) as connection:
-            version = connection.info.parameter_status("server_version")
-            print(f"{platform.machine()}, {os.cpu_count()} cores, PostgreSQL {version}")
-            yield connection, url
+        yield server
     finally:
         server.stop()
+
+
+def opened(server: EmbeddedServer, name: str, keep: bool = False) -> str:
+    """The URL of a database that has today's code."""
+    with psycopg.connect(server.url, autocommit=True) as admin:
+        if not keep:
+            admin.execute(f"drop database if exists {name} with (force)")
+        if not admin.execute("select from pg_database where datname = %s", [name]).rowcount:
+            admin.execute(f"create database {name}")
+        version = admin.info.parameter_status("server_version")
+    print(f"\n{platform.machine()}, {os.cpu_count()} cores, PostgreSQL {version}")
+    url = make_conninfo(server.url, dbname=name)
+    schema.upgrade(url)
+    return url
+
+
+@contextmanager
+def database(work: Path) -> Iterator[tuple[psycopg.Connection[Any], str]]:
+    """A fresh one."""
+    with own_server(work) as server, psycopg.connect(url := opened(server, "scratch"), autocommit=True) as connection:
+        yield connection, url
 
 
 @contextmanager

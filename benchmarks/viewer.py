@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from playwright.sync_api import Page, expect, sync_playwright
 
 from benchmarks import cases, crops
-from benchmarks.setting import database, folder_options, put_in_place, running, serving
+from benchmarks.setting import MILLION, database, folder_options, put_in_place, running, serving
 from cbidr_sql.client import Client
 from cbidr_sql.client.startup import WORKER_COMMAND
 from cbidr_sql.sources.roots import ROOTS_VARIABLE
@@ -92,7 +92,7 @@ def main(data: Path, work: Path, rows: int, queries: int) -> None:
     os.environ[ROOTS_VARIABLE] = str(data)
     expect.set_options(timeout=120_000)
     with database(work) as (connection, url):
-        load(connection, crops.load(data / "mammograms", work, 1_000_000).stored[:rows], films)
+        load(connection, crops.load(data / "mammograms", work, MILLION).stored[:rows], films)
         with running(*WORKER_COMMAND, f"--database={url}"):
             Client(connection).wait("cases")
             connection.execute("vacuum analyze")

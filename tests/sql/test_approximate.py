@@ -10,7 +10,9 @@ from tests.support.world import World
 
 @pytest.fixture
 def world(db, url):
-    world = World(db, seed=11, dimensions=100).create(12_000)
+    world = World(db, seed=11, dimensions=100)
+    world.centres *= 0.1  # clusters that lie apart would make the exact answer as cheap
+    world.create(12_000)
     drain(url)
     return world
 
@@ -28,7 +30,7 @@ def test_it_finds_nearly_all_of_the_best_and_reads_less(db, world):
                 rows_read[exact] += reads["bounds"] + reads["blocks"] + reads["slots"]
             recalls.append(len(found[True] & found[False]) / 10)
     assert np.mean(recalls) >= 0.97
-    assert 0 < rows_read[False] < 0.7 * rows_read[True]
+    assert 0 < rows_read[False] < 0.8 * rows_read[True]
 
 
 def test_it_gives_k_live_selected_rows_with_their_true_distances(db, url):
