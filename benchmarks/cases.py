@@ -41,10 +41,10 @@ def columns_of(codes: NDArray[np.int8]) -> Columns:
 
 def create(connection: psycopg.Connection[Any], table: str, dimensions: int, columns: Columns) -> None:
     register_vector(connection)
-    declared = ", ".join(f"{name} {type}" for name, (type, _) in columns.items())
+    declared = "".join(f"{name} {type}, " for name, (type, _) in columns.items())
     storage = "plain" if dimensions <= 2000 else "external"  # what fits a page
     connection.execute(
-        f"create table {table} (id int8 primary key, {declared}, v vector({dimensions}) storage {storage})"
+        f"create table {table} (id int8 primary key, {declared}v vector({dimensions}) storage {storage})"
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.spatial.distance import cdist
 
-from benchmarks import cases
+from benchmarks import tables
 from benchmarks.lung import peers
 from benchmarks.lung.accuracy import MODEL_FILES
 from benchmarks.lung.peers import ClusterIndex, Distances
@@ -78,7 +78,7 @@ def main(data: Path, work: Path, rows: int, queries: int) -> None:
         return list(index.nearest(distances_from(query), K, clusters))
 
     with database(work) as (connection, url):
-        cases.load(connection, url, "slices", vectors, cases.clinical(rows, seed=0))
+        tables.load(url, tables.Table("slices", vectors, {}, vectors, {}, {}), rows)
 
         def search(query: View, k: int = K) -> list[int]:
             return [
