@@ -1,4 +1,5 @@
 # A database, a worker and the viewer on one machine. docs/operations.md explains it.
+# The profile citus is the same on a coordinator and two nodes. docs/citus.md explains that.
 name: cbidr
 
 x-hardened: &hardened
@@ -11,18 +12,25 @@ x-cbidr: &cbidr
   user: cbidr
   init: true
 
+x-postgres: &postgres
+  <<: *hardened
+  user: postgres
+  restart: unless-stopped
+  # Statements and their errors can quote patient data.
+  command: >-
+    postgres -c log_min_messages=log -c log_min_error_statement=panic -c log_error_verbosity=terse
+    -c shared_buffers=1GB -c work_mem=64MB
+  shm_size: 1gb
+  healthcheck:
+    test: [CMD, pg_isready, --host=127.0.0.1]  # while it is being set up, it listens only on its socket
+    interval: 5s
+    start_period: 1m
+
 services:
   database:
-    <<: *hardened
+    <<: *postgres
     image: pgvector/pgvector:pg18
-    user: postgres
-    restart: unless-stopped
-    # Statements and their errors can quote patient data.
-    command: >-
-      postgres -c log_min_messages=log -c log_min_error_statement=panic -c log_error_verbosity=terse
-      -c shared_buffers=1GB -c work_mem=64MB
-    shm_size: 1gb
-    environment:
+    environment: &database-environment
       POSTGRES_DB: cbidr
       POSTGRES_INITDB_ARGS: --auth-host=scram-sha-256
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set a password for the superuser}
@@ -32,12 +40,8 @@ services:
     volumes:
       - database:/var/lib/postgresql
       - ./roles.sql:/docker-entrypoint-initdb.d/roles.sql:ro
-    healthcheck:
-      test: [CMD, pg_isready, --host=127.0.0.1]  # while it is being set up, it listens only on its socket
-      interval: 5s
-      start_period: 1m
 
-  upgrade:
+  upgrade: &upgrade
     <<: *cbidr
     command: [cbidr, db, upgrade]
     environment:
@@ -46,7 +50,7 @@ services:
     depends_on:
       database: {condition: service_healthy}
 
-  worker:
+  worker: &worker
     <<: *cbidr
     restart: unless-stopped
     command: [cbidr, worker]
@@ -61,7 +65,7 @@ services:
       interval: 1m
       start_period: 1m
 
-  viewer:
+  viewer: &viewer
     <<: *cbidr
     restart: unless-stopped
     # It signs its own certificate unless the volume holds one. It has no password: people sign in as database roles.
@@ -84,7 +88,60 @@ services:
       interval: 30s
       start_period: 30s
 
+  citus-node-1: &citus-node
+    <<: *postgres
+    profiles: [citus]
+    build: {context: ., dockerfile: Dockerfile.citus}
+    environment:
+      <<: *database-environment
+      PGPASSWORD: ${POSTGRES_PASSWORD:?set a password for the superuser}  # for Citus's own connections
+    volumes: ["citus-node-1:/var/lib/postgresql"]
+
+  citus-node-2:
+    <<: *citus-node
+    volumes: ["citus-node-2:/var/lib/postgresql"]
+
+  citus-database:
+    <<: *citus-node
+    ports: ["127.0.0.1:5432:5432"]
+    volumes:
+      - citus-database:/var/lib/postgresql
+      - ./roles.sql:/docker-entrypoint-initdb.d/roles.sql:ro
+      - ./set-up-citus.sql:/docker-entrypoint-initdb.d/set-up-citus.sql:ro
+    depends_on:
+      citus-node-1: {condition: service_healthy}
+      citus-node-2: {condition: service_healthy}
+
+  citus-upgrade:
+    <<: *upgrade
+    profiles: [citus]
+    environment:
+      CBIDR_DATABASE_URL: postgresql://owner@citus-database/cbidr
+      PGPASSWORD: ${CBIDR_OWNER_PASSWORD:?set a password for the role owner}
+    depends_on:
+      citus-database: {condition: service_healthy}
+
+  citus-worker:
+    <<: *worker
+    profiles: [citus]
+    environment:
+      CBIDR_DATABASE_URL: postgresql://worker@citus-database/cbidr
+      PGPASSWORD: ${CBIDR_WORKER_PASSWORD:?set a password for the role worker}
+    depends_on:
+      citus-upgrade: {condition: service_completed_successfully}
+
+  citus-viewer:
+    <<: *viewer
+    profiles: [citus]
+    environment:
+      CBIDR_DATABASE_URL: postgresql://citus-database/cbidr
+    depends_on:
+      citus-upgrade: {condition: service_completed_successfully}
+
 volumes:
+  citus-database:
+  citus-node-1:
+  citus-node-2:
   database:
   weights:
   tls:

@@ -19,6 +19,9 @@ SETTINGS = {
     "jit": "off",
     "bytea_output": "hex",  # a mask travels as text
     "client_min_messages": "error",
+    # With one connection to each node, a node commits all its shards' changes at once. Without Citus these do nothing.
+    "citus.multi_shard_modify_mode": "sequential",
+    "citus.max_intermediate_result_size": "-1",
 }
 
 

@@ -63,6 +63,8 @@ begin
         end;
     end loop;
 
+    -- On Citus, all but the roles stay on the coordinator. A revision that alters a distributed table must switch this on.
+    perform set_config('citus.enable_ddl_propagation', 'off', true);
     if to_regnamespace('cbidr_engine') is null then
         create schema cbidr_engine;
     end if;

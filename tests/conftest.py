@@ -1,6 +1,7 @@
 """One real PostgreSQL for the run, and a fresh database for each test.
 
 CBIDR_TEST_POSTGRES=16 runs the tests on PostgreSQL 16 with pgvector 0.7.
+CBIDR_TEST_CITUS_URL names a Citus cluster; the tests that tests/support/citus.py lists then run there too.
 """
 
 import itertools
@@ -13,8 +14,10 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import extractor_worker  # noqa: F401 (turns telemetry off)
+from benchmarks.cluster import URL_VARIABLE, Cluster
 from cbidr_sql.client import Client
 from cbidr_sql.database import binaries, embedded, schema
+from tests.support.citus import DISTRIBUTING, NOT_ON_CITUS, ON_CITUS
 from tests.support.commands import stop_started_workers
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -75,9 +78,39 @@ def new_database(server, _own_home):
             admin.execute(f"drop database {name} with (force)")
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    if not os.environ.get(URL_VARIABLE):
+        pytest.skip(f"{URL_VARIABLE} names no Citus cluster")
+    cluster = Cluster(os.environ[URL_VARIABLE])
+    cluster.create("cbidr_test_installed")
+    cluster.freeze("cbidr_test_installed")
+    yield cluster
+    cluster.drop("cbidr_test_installed")
+
+
 @pytest.fixture
-def url(new_database):
-    return new_database()
+def citus_url(cluster, _own_home):
+    yield cluster.create("cbidr_test", template="cbidr_test_installed")
+    stop_started_workers()
+    cluster.drop("cbidr_test")
+
+
+def pytest_generate_tests(metafunc):
+    module = metafunc.definition.nodeid.removeprefix("tests/").partition(".py")[0]
+    listed = module in ON_CITUS and metafunc.function.__name__ not in NOT_ON_CITUS
+    if os.environ.get(URL_VARIABLE) and listed and "url" in metafunc.fixturenames:
+        metafunc.parametrize("url", ["local", "citus"], indirect=True)
+
+
+@pytest.fixture
+def url(request):
+    if getattr(request, "param", None) != "citus":
+        return request.getfixturevalue("new_database")()
+    url = request.getfixturevalue("citus_url")
+    with psycopg.connect(url) as db:
+        db.execute(DISTRIBUTING)
+    return url
 
 
 @pytest.fixture

@@ -88,6 +88,10 @@ class Client:
     def detach(self, collection: str) -> None:
         self._call("detach", scalar_row, collection=collection)
 
+    def distribute(self, collection: str, *, shards: int | None = None) -> None:
+        """Move its descriptors and indexes to the nodes of a Citus cluster."""
+        self._call("distribute", scalar_row, collection=collection, shards=shards)
+
     def add_descriptor(self, collection: str, name: str, *, renew: bool = False) -> None:
         self._call("add_descriptor", scalar_row, collection=collection, name=name, renew=renew)
 

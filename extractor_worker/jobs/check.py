@@ -1,7 +1,7 @@
 """Verifies a collection's vectors and indexes against its rows and, on request, mends them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -58,14 +58,21 @@ def run(job: Job, engine: Engine, decoder: Decoder) -> dict[str, Any]:
 
 
 @contextmanager
-def _one_snapshot(engine: Engine) -> Iterator[None]:
-    with engine.connection.transaction():
+def _one_snapshot(job: Job, engine: Engine) -> Iterator[None]:
+    with ExitStack() as held:
+        if engine.call("collection_is_distributed", job.collection):
+            # Nodes share no snapshot, so another session keeps the other workers from writing meanwhile.
+            other = held.enter_context(Engine(engine.url))
+            held.enter_context(other.connection.transaction())
+            other.call("lock_upkeep", job.collection)
+            other.call("lock_collection", job.collection)
+        held.enter_context(engine.connection.transaction())
         engine.connection.execute("set transaction isolation level repeatable read, read only")
         yield
 
 
 def _stored_state(job: Job, engine: Engine, descriptor: int) -> Iterator[Finding]:
-    with _one_snapshot(engine):
+    with _one_snapshot(job, engine):
         if _is_checkable(job, engine, descriptor):
             yield from ((problem, len(ids), ids) for problem, ids in engine.rows("wrong_rows", descriptor))
             faults = (
@@ -86,7 +93,7 @@ def _compare(
     wrong, unreadable, results_of = [], [], partial(stored_results, engine)
     for start in range(0, len(ids), ROWS_AT_ONCE):
         report(start / len(ids), "computing again")
-        with _one_snapshot(engine):
+        with _one_snapshot(job, engine):
             stored = dict(engine.rows("trusted_vectors", descriptor, ids[start : start + ROWS_AT_ONCE]))
             wanted = dict.fromkeys(stored, (descriptor,))
             for _, results in describe(wanted, ready, source_reader(engine, job.collection), decoder, results_of):

@@ -1,19 +1,22 @@
 -- What the caller may see of a collection. Row policies call these, so that none names the user's table.
 
 -- Whether the caller may read the columns at these positions; null positions are skipped.
-create or replace function cbidr_engine.may_read(stored cbidr_engine.collections, positions int[]) returns boolean
+create or replace function cbidr_engine.may_read(stored cbidr_engine.collections, positions int[], reader name default current_user)
+returns boolean
 language plpgsql stable parallel safe as $$
 declare
     names text[] := watched_columns(stored.id, stored.source);
 begin
     return names is not null
-       and has_schema_privilege((select relnamespace from pg_class where oid = stored.source), 'usage')
-       and (has_table_privilege(stored.source, 'select') or not exists (
-            select from unnest(positions) p where not has_column_privilege(stored.source, names[p], 'select')));
+       and has_schema_privilege(reader, (select relnamespace from pg_class where oid = stored.source), 'usage')
+       and (has_table_privilege(reader, stored.source, 'select') or not exists (
+            select from unnest(positions) p where not has_column_privilege(reader, stored.source, names[p], 'select')));
 end $$;
 
 -- `roles` are among key, image, frame, region, embedding, label, concepts, patient and clinical.
-create or replace function cbidr_engine.may_read(collection int, roles text[], every_row boolean, attribute int default null)
+-- `every_row` is about the caller, whoever the `reader` is.
+create or replace function cbidr_engine.may_read(
+    collection int, roles text[], every_row boolean, attribute int default null, reader name default current_user)
 returns boolean
 language plpgsql stable parallel safe set search_path from current as $$
 declare
@@ -23,7 +26,7 @@ begin
     return found and not (every_row and row_security_active(stored.source)) and may_read(stored, attribute || array(
         select (stored.positions->>role)::int from unnest(roles) role
         union all
-        select (a->>'position')::int from jsonb_array_elements(stored.attributes) a where 'clinical' = any(roles)));
+        select (a->>'position')::int from jsonb_array_elements(stored.attributes) a where 'clinical' = any(roles)), reader);
 end $$;
 
 -- The columns that a descriptor's vectors give away. A trained one tells of the labels, unless it learned without them.

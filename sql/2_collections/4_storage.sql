@@ -51,6 +51,20 @@ begin
     end if;
 end $$;
 
+-- One descriptor's column in the view, and its rows. From Citus come the ids, and a vector only where it is asked for.
+create or replace function cbidr_engine.view_part(d cbidr_engine.descriptors, out value text, out rows text)
+language plpgsql stable as $$
+begin
+    if d.revision is null then
+        value := format('d%s.v', d.id);
+        rows := store('vectors', d.id);
+    else
+        value := format('cbidr_engine.stored_vector(%1$s, d%1$s.id)::%2$s(%3$s)', d.id, pgvector_type('vector'), d.dimensions);
+        rows := format('(select id from cbidr_engine.stored_distances(%s, null, null, null) '
+                       'where (select cbidr_engine.may_read(%s, %L::text[], false)))', d.id, d.collection, descriptor_roles(d));
+    end if;
+end $$;
+
 create or replace function cbidr_engine.write_descriptor_view(stored cbidr_engine.collections) returns void
 language plpgsql as $$
 declare
@@ -65,20 +79,18 @@ begin
     select format('select id %s from (select null::bigint as id where false) as none %s '
                   'where (select (cbidr_engine.collection_by_id(%s)).id is not null) '
                   'and not exists (select from %s where id is null)',
-                  string_agg(format(', d%s.v as %I', d.id, d.name), '' order by d.place),
+                  string_agg(format(', %s as %I', part.value, d.name), '' order by d.place),
                   string_agg(format(
-                      ' full join (select id, v from %s x where not exists '
+                      ' full join (select * from %s x where not exists '
                       '(select from %s l where l.id = x.id and l.change = any(%L))) d%s using (id)',
-                      store('vectors', d.id), store('log', stored.id), d.voiding, d.id), ''),
+                      part.rows, store('log', stored.id), voiding_changes(d), d.id), ''),
                   stored.id, store('log', stored.id))
-    into definition
-    from (select x.id, x.name, voiding_changes(x) as voiding, x.place
-          from descriptors x where x.collection = stored.id and x.state = 'active') d;
+    into definition from descriptors d, view_part(d) part where d.collection = stored.id and d.state = 'active';
     definition := format('create or replace view %s with (security_invoker) as %s', name, definition);
     begin
-        execute definition;
+        perform execute_here(definition);
     exception when invalid_table_definition then  -- a column has gone
-        execute format('drop view %s; %s', name, definition);
+        perform execute_here(format('drop view %s; %s', name, definition));
     end;
     execute format('revoke all on %1$s from public; grant select on %1$s to cbidr_reader', name);
 end $$;
@@ -100,7 +112,7 @@ begin
         perform create_store(store('skips', new.id),
             'id bigint, descriptor int, cause text, at timestamptz not null default now(), primary key (id, descriptor)',
             new.id, '{key,image,frame,region,embedding}', true);
-        perform write_log_function(new.id, 'id');  -- the real key goes in once the triggers exist
+        perform execute_here(format('select write_log_function(%s, ''id'')', new.id));  -- the real key goes in once the triggers exist
         perform write_descriptor_view(new);
     elsif tg_op = 'DELETE' then
         perform drop_descriptor_view(old.id);
@@ -113,7 +125,7 @@ begin
                 message = format('a job is learning from %s just now', new.source),
                 hint = 'Attach when it has ended; cbidr.jobs shows it, and cbidr.cancel ends it.';
         end if;
-        perform write_log_function(new.id, (watched_columns(new.id, new.source))[1]);
+        perform execute_here(format('select write_log_function(%s, %L)', new.id, (watched_columns(new.id, new.source))[1]));
         if new.source_revision <> old.source_revision then
             execute format('insert into %s values (null, ''all'')', store('log', new.id));
         end if;
@@ -125,6 +137,7 @@ begin
             for d in select * from descriptors where collection = new.id loop
                 perform drop_index_tables(d.id);
                 perform create_index_tables(d, new.attributes);
+                perform distribute_descriptor(d.id);
             end loop;
         end if;
     end if;
@@ -152,6 +165,7 @@ begin
         if new.recipe is not null then  -- the rows that it was trained on
             perform create_store(store('trained', new.id), 'id bigint primary key', new.collection, descriptor_roles(new), true);
         end if;
+        perform distribute_descriptor(new.id);
     end if;
     if stored.id is not null then
         perform write_descriptor_view(stored);
@@ -163,7 +177,7 @@ begin
             execute format('delete from %s where descriptor = $1', store('pending', stored.id)) using old.id;
             execute format('delete from %s where descriptor = $1', store('skips', stored.id)) using old.id;
         end if;
-        execute 'drop table ' || concat_ws(', ', store('vectors', old.id),
+        execute 'drop table ' || concat_ws(', ', store('vectors', old.id), to_regclass(store('revisions', old.id)),
                                            case when old.recipe is not null then store('trained', old.id) end);
         perform drop_index_tables(old.id);
     end if;

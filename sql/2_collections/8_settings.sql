@@ -8,25 +8,18 @@ return case when settings->>'descriptor' = name then settings - 'descriptor' - c
     - case when name in (settings->'tagging'->>'descriptor', settings->'tagging'->>'classifier') then '{tagging}'::text[] else '{}' end;
 
 create or replace function cbidr_engine.holds_negatives(d cbidr_engine.descriptors) returns boolean
-language plpgsql stable parallel safe set enable_seqscan = off as $$
-declare
-    negative boolean := (select signed from extractors where name = d.extractor);
+language plpgsql stable as $$
 begin
-    if negative is null then
-        execute format('select min(id) is not null from %s x where has_negatives(v) and not exists (select from %s l where l.id = x.id and l.change = any($1))',
-                       store('vectors', d.id), store('log', d.collection))
-        into negative using voiding_changes(d);
-    end if;
-    return negative;
+    return coalesce((select signed from extractors where name = d.extractor), may_count(d) and any_negatives(d.id, void_rows(d)));
 end $$;
 
 create or replace function cbidr_engine.suits(d cbidr_engine.descriptors, known cbidr_engine.distances) returns boolean
-language sql stable parallel safe
+language sql stable
 return case known.suits when 'any' then true when 'listed' then known.name = any(d.distances)
             else not cbidr_engine.holds_negatives(d) end;
 
 create or replace function cbidr_engine.check_distance(d cbidr_engine.descriptors, distance text) returns void
-language plpgsql stable parallel safe as $$
+language plpgsql stable as $$
 begin
     if not suits(d, distance_named(distance)) then
         perform check_signs(distance, true, format('descriptor "%s", which has negative values', d.name));

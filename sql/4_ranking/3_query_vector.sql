@@ -26,7 +26,7 @@ declare
     skipped boolean;
 begin
     if not (r.all_stale or id = any(r.stale)) then
-        execute format('select v from %s where id = $1', store('vectors', d.id)) into v using id;
+        v := stored_vector(d.id, id);
         if v is not null then
             return v;
         end if;
@@ -122,7 +122,7 @@ end $$;
 create or replace function cbidr_engine.vectors_of_rows(r cbidr_engine.request, ids bigint[]) returns table (id bigint, v vector)
 language plpgsql stable as $$
 begin
-    return query execute format('select id, v from %s where id = any($1) and id <> all($2) and not $3', store('vectors', (r.descriptor).id))
+    return query execute format('select id, v from %s as wanted where id <> all($2) and not $3', vectors_sql((r.descriptor).id, '$1'))
     using ids, r.stale, r.all_stale;
 end $$;
 

@@ -149,6 +149,9 @@ begin
             message = format('permission denied for descriptor "%s" of %s', d.name, c.source),
             hint = 'It needs SELECT on the key and on the columns that it is computed from; a trained one, on the label too.';
     end if;
+    if d.revision is not null then
+        perform await_nodes(d);
+    end if;
     r.descriptor := d;
     -- A configured distance belongs to the configured descriptor.
     r.distance := coalesce(distance, case when d.name = c.untuned->>'descriptor' then nullif(c.settings->>'distance', 'euclidean') end,

@@ -3,7 +3,7 @@
 -- OFFSET '0' keeps a distance from being computed twice. Unquoted, the 0 is a cast, and bars parallel workers from the steps above.
 
 -- The embedding column of the source row `s`, where it can stand for the descriptor's stored copies and so spare a join.
--- Null if a vector may lie in TOAST, which is slower than the join, or if one was refused.
+-- Null if a vector may lie in TOAST, which is slower than the join, if one was refused, or if nodes can do the work.
 create or replace function cbidr_engine.embedding_sql(c cbidr_engine.collection, descriptor int) returns text
 language plpgsql stable as $$
 declare
@@ -11,7 +11,7 @@ declare
 begin
     if not exists (
         select from descriptors d, pg_class t, pg_attribute a
-        where d.id = descriptor and d.reads = 'embedding' and d.recipe is null and d.queued
+        where d.id = descriptor and d.reads = 'embedding' and d.recipe is null and d.queued and d.revision is null
           and t.oid = c.source and a.attrelid = c.source and a.attname = c.embedding::name and a.atttypid = 'vector'::regtype
           and (a.attstorage = 'p' or pg_relation_size(t.reltoastrelid) = 0)) then
         return null;
@@ -36,6 +36,21 @@ begin
         return query select (r.descriptor).id, array[1::bigint], array[r.distance], array[case when r.vector is not null then '$4' end],
                             case when r.stale <> '{}' then '$6' end, false;
     end if;
+end $$;
+
+-- On Citus, the join that brings one descriptor's distances to `criteria_sql`.
+create or replace function cbidr_engine.node_join_sql(
+    c cbidr_engine.collection, descriptor int, places bigint[], distances text[], vectors text[], stale text, with_absent boolean)
+returns text
+language plpgsql stable as $$
+begin
+    return (
+        select format('join (select * from %s %s) d%s on d%3$s.id = s.%I %s',
+                      string_agg(format('%s as x%2$s(id, x%2$s)', distances_sql(descriptor, distance, vector, null), n), ' natural join '),
+                      case when with_absent then format('union all select id %s from %s where descriptor = %s and cause is null',
+                                                        repeat(', null', cardinality(places)), store('skips', c.id), descriptor) end,
+                      descriptor, c.key, format('and d%s.id', descriptor) || ' <> all(' || stale || ')')
+        from unnest(places, distances, vectors) as x(n, distance, vector));
 end $$;
 
 -- `id`, `clinical`, `selected`, `grouped`, and `x1`, `x2`, … for the other criteria, null where the row lacks one.
@@ -68,12 +83,13 @@ begin
         else
             columns := columns || array(select format('d%s.x%s', d.descriptor, n) from unnest(d.places) n);
             -- OFFSET turns each vector into numbers before the join can copy it.
-            joins := joins || format(
+            joins := joins || case when is_distributed(d.descriptor)
+                then node_join_sql(c, d.descriptor, d.places, d.distances, d.vectors, d.stale, d.one_of_several) else format(
                 'join (select id, %s from (select id, v from %s %s) as stored %s offset ''0'') d%5$s on d%5$s.id = %6$s',
                 distances, store('vectors', d.descriptor),
                 case when d.one_of_several then format('union all select id, null from %s where descriptor = %s and cause is null',
                                                        store('skips', c.id), d.descriptor) end,
-                'where id <> all(' || d.stale || ')', d.descriptor, key);
+                'where id <> all(' || d.stale || ')', d.descriptor, key) end;
             described := described || format('d%s.x%s is not null', d.descriptor, d.places[1]);
         end if;
     end loop;

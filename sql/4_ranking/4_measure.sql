@@ -39,14 +39,12 @@ begin
     return passing;
 end $$;
 
--- As `alternatives_sql`, for the rows in $5 and one descriptor. The sub-select hides the array from the planner,
--- which would weigh each element; a lateral lookup is quicker to plan than a join.
+-- As `alternatives_sql`, for the rows in $5 and one descriptor. A lateral lookup is quicker to plan than a join.
 create or replace function cbidr_engine.listed_alternatives_sql(r cbidr_engine.request) returns text
 language plpgsql stable as $$
 declare
-    described text := format('select id, %s as image from %s where id = any((select $5)::bigint[]) and id <> all($6) offset 0',
-                             case when r.vector is null then '0::float8' else distance_sql(r.distance, 'v', '$4') end,
-                             store('vectors', (r.descriptor).id));
+    described text := format('select id, distance as image from %s as stored where id <> all($6) offset 0',
+                             distances_sql((r.descriptor).id, r.distance, case when r.vector is not null then '$4' end, '$5'));
 begin
     if r.attributes = '[]' and not selects(r) and num_nonnulls(r.group_by, r.own_patient) = 0 then
         return format('select id, image, 0::float8 as clinical, true as selected from (%s) d where %s', described, alternative_sql(r, 'id'));

@@ -4,12 +4,14 @@
 create or replace function cbidr_engine.scan_within(r cbidr_engine.request, radius float8, ids bigint[] default null) returns bigint[]
 language plpgsql stable set parallel_setup_cost = 400 set parallel_tuple_cost = 0.01 as $$  -- far fewer pass than the planner guesses
 begin
-    execute format($sql$
-        select coalesce(array_agg(id), '{}')
-        from (select id from (select $1 as q, $2 as radius, %s) as ball, lateral (%s) as passed order by bound) as sorted
+    if is_gated((r.descriptor).id) then
+        return scan_within_gate(r, radius, ids);
+    end if;
+    execute pushed_down((r.descriptor).id, format($sql$
+        select coalesce(array_agg(id order by bound), '{}') from (select $1 as q, $2 as radius, %s) as ball, lateral (%s) as passed
         $sql$, sieve_columns(r.distance, '$3'), sieve_sql(r.distance, format(
             case when ids is null then '%s' else '(select * from %s where id = any((select $4)::bigint[])) as listed' end,
-            store('vectors', (r.descriptor).id)), 'ball'))
+            store('vectors', (r.descriptor).id)), 'ball')))
     into ids using r.vector, radius, sieve_for(r.distance, r.vector, radius), ids;
     return ids;
 end $$;
@@ -27,9 +29,8 @@ declare
     passed bigint[];
 begin
     -- Where the distance itself is slow, the nearest by cityblock give a first radius.
-    execute format('select coalesce(array_agg(id), ''{}''), max(distance) from (select id, %s as distance from %s order by 2 limit $2) as seeds',
-                   distance_sql(case when sieved then 'cityblock' else r.distance end, 'v', '$1'), store('vectors', (r.descriptor).id))
-    into seeds, last_seed using r.vector, wanted;
+    select coalesce(array_agg(id), '{}'), max(distance) into seeds, last_seed
+    from stored_nearest((r.descriptor).id, case when sieved then 'cityblock' else r.distance end, r.vector, wanted, '{}');
     list := measure(r, seeds);
     radius := kth_distance(list, 1, r.k);
     if cardinality(seeds) < wanted or (not sieved and radius < last_seed) then
@@ -73,7 +74,7 @@ begin
         return list;
     end if;
     list := nearest_shortlist(r);
-    if list.ids is not null then
+    if list.ids is not null and nodes_unchanged(r.descriptor) then
         return list;
     end if;
     sieved := (distance_named(r.distance)).sieve is not null;
@@ -89,7 +90,12 @@ end $$;
 -- Ids among which are all the selected rows within the radius; null for all rows.
 create or replace function cbidr_engine.maybe_within(r cbidr_engine.request, radius float8) returns bigint[]
 language plpgsql stable as $$
+declare
+    ids bigint[];
 begin
-    return case when r.criteria is null
-                then coalesce(few_selected(r, 0), indexed_within(r, radius), scan_within(r, radius)) end;
+    if r.criteria is not null then
+        return null;
+    end if;
+    ids := coalesce(few_selected(r, 0), indexed_within(r, radius));
+    return case when ids is not null and nodes_unchanged(r.descriptor) then ids else scan_within(r, radius) end;
 end $$;

@@ -48,8 +48,8 @@ language plpgsql stable as $$
 begin
     execute format('select array_agg(id order by n), array_agg(distance order by n) '
                    'from unnest($1, $2) with ordinality as listed(id, distance, n) '
-                   'where (select %s from %s x where x.id = listed.id) > $4',
-                   distance_sql(r.distance, 'v', '$3'), store('vectors', (r.descriptor).id))
+                   'where id in (select id from %s as stored where stored.distance > $4)',
+                   distances_sql((r.descriptor).id, r.distance, '$3', '$1'))
     into ids, distances using ids, distances, vector_of_row(r, centre, true), reach;
 end $$;
 
@@ -69,7 +69,7 @@ declare
 begin
     r.approximate := exact is false;
     list := topsis_shortlist(r);
-    if list.image_spread is null then
+    if list.image_spread is null or not nodes_unchanged(r.descriptor) then
         list := measure(r);
     end if;
     return query

@@ -46,8 +46,13 @@ begin
         return null;
     end if;
     execute kept_pairs_sql(r.collection, format(
-        'select id_a, id_b, (select %2$s from %1$s a, %1$s b where a.id = id_a and b.id = id_b) from (%3$s offset 0) as close',
-        store('vectors', (r.descriptor).id), distance_sql(r.distance, 'a.v', 'b.v'), close_pairs_sql(projected)), same_patient)
+        case when (r.descriptor).revision is null
+            then 'select id_a, id_b, (select %2$s from %1$s a, %1$s b where a.id = id_a and b.id = id_b) from (%3$s offset 0) as close'
+            -- The two rows may lie on different nodes, so the candidates' vectors come to the coordinator, once each.
+            else 'with close as materialized (%3$s), fetched as materialized (select * from %4$s) '
+                 'select id_a, id_b, %2$s from close join fetched a on a.id = id_a join fetched b on b.id = id_b' end,
+        store('vectors', (r.descriptor).id), distance_sql(r.distance, 'a.v', 'b.v'), close_pairs_sql(projected),
+        vectors_sql((r.descriptor).id, 'array(select id_a from close union select id_b from close)')), same_patient)
     into pairs using s.ids, radius, at_most, s.sketches, s.width, margin;
     return pairs;
 end $$;
@@ -61,8 +66,7 @@ declare
     -- A batch fits the processor's cache; but a row's sieve is made anew for each, so for those it only fits work_mem.
     size int := least(case when sieved then 8e6 else 2e5 end / (r.descriptor).dimensions + 50, 20000);
     -- subvector copies a long vector out of TOAST once, and not for every pair.
-    earlier text := format('select id, subvector(v, 1, 16000) as q from %s where id = any((select $1)::bigint[]) offset 0',
-                           store('vectors', (r.descriptor).id));
+    earlier text := format('select id, subvector(v, 1, 16000) as q from %s as stored offset 0', vectors_sql((r.descriptor).id, '$1'));
     later constant text := '(select * from unnest($4, $5) as batch(id, v) where id > ball.id offset 0) as later';
     statement text := kept_pairs_sql(r.collection, case
         when sieved then format($sql$
@@ -105,8 +109,8 @@ begin
     if r.all_stale then
         return;
     end if;
-    execute format('select array(select id from %s where id = any((select $1)::bigint[]) and id <> all($2) order by id)',
-                   store('vectors', (r.descriptor).id))
+    execute format('select array(select id from %s as stored where id <> all($2) order by id)',
+                   distances_sql((r.descriptor).id, null, null, '$1'))
     into ids using selected(r, null), r.stale;
     same_patient := same_patient is not false;
     found_pairs := coalesce(sketched_pairs(r, ids, radius, same_patient, most + 1), all_pairs(r, ids, radius, same_patient, most + 1));

@@ -48,7 +48,10 @@ declare
     longest float8;
     stretch float8;
 begin
-    if distance = 'cosine' then
+    if is_gated(descriptor) then
+        select * into ids, sketches, width from projections_gate(descriptor, distance, radius, sample, ids);
+        return;
+    elsif distance = 'cosine' then
         sample := array(select l2_normalize(unnest(sample)));
     end if;
     -- Finding the axes takes time quadratic in their number, and must not outweigh the join.
@@ -56,10 +59,10 @@ begin
     if axes = '{}' then
         return;
     end if;
-    execute format($sql$
+    execute pushed_down(descriptor, format($sql$
         select array_agg(id), array_agg(array(select inner_product(u, unnest($3)))::vector), max(vector_norm(u))
         from (select id, %s - $2 as u from %s where id = any((select $1)::bigint[]) offset 0) as centred
-        $sql$, case distance when 'cosine' then 'l2_normalize(v)' else 'v' end, store('vectors', descriptor))
+        $sql$, case distance when 'cosine' then 'l2_normalize(v)' else 'v' end, store('vectors', descriptor)))
     into ids, sketches, longest using ids, sample[1], axes;
     -- By Gershgorin's theorem, axes that are not quite at right angles lengthen a vector by no more than this.
     stretch := (select sqrt(max((select sum(abs(inner_product(a, b)) + error) from unnest(axes) b))) from unnest(axes) a);
@@ -74,12 +77,16 @@ language plpgsql stable as $$
 declare
     longest float8;
 begin
+    if is_gated(descriptor) then
+        select * into ids, sketches, width from pivot_distances_gate(descriptor, distance, radius, sample, ids);
+        return;
+    end if;
     -- Bringing them into float32's range widens no gap.
-    execute format($sql$
+    execute pushed_down(descriptor, format($sql$
         select array_agg(id), array_agg(sketch), max(vector_norm(sketch))
         from (select id, array(select least(greatest(%s, 1e-30), 1e18) from unnest($2) p)::vector as sketch
               from %s where id = any((select $1)::bigint[]) offset 0) as measured
-        $sql$, distance_sql(distance, 'v', 'p'), store('vectors', descriptor))
+        $sql$, distance_sql(distance, 'v', 'p'), store('vectors', descriptor)))
     into ids, sketches, longest using ids, pivots(sample, distance);
     width := least(radius + 1e-4 * longest + 1e-18, 1e30);
 end $$;

@@ -12,7 +12,7 @@ declare
                          coalesce(nullif(clinical, 'null'), '{}'), null, 1, descriptor, distance, '{}', null, null, same_patient);
     list shortlist := topsis_shortlist(r);
 begin
-    if list.image_spread is null then
+    if list.image_spread is null or not nodes_unchanged(r.descriptor) then
         list := measure(r);
     end if;
     if r.vector is not null then

@@ -88,8 +88,7 @@ begin
               where concepts is not null order by distance, id limit $1) as voters
         $sql$,
         case when list.ids is not null then 'select * from unnest($5, $9) order by 2, 1'
-             else format('select id, %s from %s where id <> all($6) order by 2, 1 limit 4 * $1 + 100',
-                         distance_sql(r.distance, 'v', '$4'), store('vectors', (r.descriptor).id)) end,
+             else format('select * from stored_nearest(%s, %L, $4, 4::bigint * $1 + 100, $6) order by 2, 1', (r.descriptor).id, r.distance) end,
         c.concepts, c.source, c.key, alternative_sql(r, 'near.id'), selection_sql(r))
     into voters.ids, voters.image, voters.groups
     using r.k, r.operands, r.among, r.vector, list.ids, r.stale, r.own_id, r.own_patient, list.image;

@@ -29,7 +29,7 @@ begin
     if upload is not null then
         select x.v::real[] into numbers from upload_vectors x where x.upload = lesion.upload and x.descriptor = d.id;
     elsif not (r.all_stale or id = any(r.stale)) then
-        execute format('select v::real[] from %s where id = $1', store('vectors', d.id)) into numbers using id;
+        numbers := stored_vector(d.id, id)::real[];
     end if;
     return circle(point(round(numbers[4]::numeric, 1), round(numbers[5]::numeric, 1)), round(numbers[6]::numeric, 1));
 end $$;

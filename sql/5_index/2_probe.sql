@@ -33,15 +33,26 @@ begin
     return i;
 end $$;
 
+-- The rows in blocks that are among `wanted`, or are the patient's.
+create or replace function cbidr_engine.slots_of(descriptor int, wanted bigint[], patient text, out ids bigint[], out profiles int[])
+language plpgsql stable as $$
+begin
+    if wanted = '{}' and patient is null then
+        return;
+    elsif is_gated(descriptor) then
+        select * into ids, profiles from slots_of_gate(descriptor, wanted, patient);
+    else
+        execute format('select array_agg(id), array_agg(profile) from %s where %s or patient = $2', store('slots', descriptor), wanted_sql('$1'))
+        into ids, profiles using wanted, patient;
+    end if;
+end $$;
+
 -- `hidden`: rows in blocks that have changed, or are the query's own. `loose`: rows to be read in full.
 create or replace function cbidr_engine.exceptions(r cbidr_engine.request, out hidden bigint[], out loose bigint[])
 language plpgsql stable as $$
 begin
-    execute format(
-        'select array(select id from %1$s where id = any((select $1)::bigint[]) union select id from %1$s where patient = $2),'
-        '       array(select id from %2$s union select unnest($3))',
-        store('slots', (r.descriptor).id), store('tail', (r.descriptor).id))
-    into hidden, loose using r.changed || r.own_id, r.own_patient, r.changed;
+    hidden := coalesce((slots_of((r.descriptor).id, array_remove(r.changed || r.own_id, null), r.own_patient)).ids, '{}');
+    execute format('select array(select id from %s union select unnest($1))', store('tail', (r.descriptor).id)) into loose using r.changed;
 end $$;
 
 -- The first `size` - 1 coordinates and the length of the rest; `doubt` bounds the error of that length.

@@ -7,32 +7,34 @@ return case when p.sign > 0 then 'near' else 'far' end;
 
 -- The blocks likely to hold the extreme rows: by their bounds, with a typical radius in place of the worst.
 -- Only the cells on the probe's side are looked at, about ten times as many blocks as are wanted.
-create or replace function cbidr_engine.promising_blocks(p cbidr_engine.probe, wanted int) returns int[]
+create or replace function cbidr_engine.promising_blocks(p cbidr_engine.probe, wanted int) returns setof int
 language plpgsql stable as $$
 declare
     cells int := least(4 + 10.0 * cardinality(p.cells) * wanted * (index_shape()).block_rows / p.rows, cardinality(p.cells));
-    blocks int[];
 begin
-    execute format('select array(select block from %s where cell = any($4) order by inner_product(%I, $1) - $2 * radius limit $3)',
-                   store('bounds', p.descriptor), side(p))
-    into blocks using p.blend, 0.4 * p.miss, wanted, p.cells[:cells];
-    return blocks;
+    if is_gated(p.descriptor) then
+        return query select * from promising_blocks_gate(p, wanted);
+        return;
+    end if;
+    return query execute format('select block from %s where cell = any($4) order by inner_product(%I, $1) - $2 * radius limit $3',
+                                store('bounds', p.descriptor), side(p))
+    using p.blend, 0.4 * p.miss, wanted, p.cells[:cells];
 end $$;
 
 -- The `wanted` places in these blocks whose coarse sketch is the most extreme.
-create or replace function cbidr_engine.extreme_places(p cbidr_engine.probe, blocks int[], wanted int) returns int[]
+create or replace function cbidr_engine.extreme_places(p cbidr_engine.probe, blocks int[], wanted int) returns setof int
 language plpgsql stable as $$
-declare
-    places int[];
 begin
-    execute format($sql$
-        select array(
-            select place from (select generate_series(block * $3, block * $3 + $3 - 1), unnest(array[%s]) from %s
-                               where block = any((select $2)::int[])) as sketched(place, distance)
-            where distance is not null order by distance %s limit $4)
+    if is_gated(p.descriptor) then
+        return query select * from extreme_places_gate(p, blocks, wanted);
+        return;
+    end if;
+    return query execute format($sql$
+        select place from (select generate_series(block * $3, block * $3 + $3 - 1), unnest(array[%s]) from %s
+                           where block = any((select $2)::int[])) as sketched(place, distance)
+        where distance is not null order by distance %s limit $4
         $sql$, each_sketch('l2_distance(%1$s, $1)'), store('blocks', p.descriptor), case when p.sign < 0 then 'desc' end)
-    into places using p.coarse, blocks, (index_shape()).block_rows, wanted;
-    return places;
+    using p.coarse, blocks, (index_shape()).block_rows, wanted;
 end $$;
 
 -- The places whose coarse sketch is within reach.
@@ -41,14 +43,17 @@ language plpgsql stable as $$
 declare
     places int[];
 begin
-    execute format($sql$
-        select array(
+    if is_gated(p.descriptor) then
+        return places_within_gate(p, reach);
+    end if;
+    execute pushed_down(p.descriptor, format($sql$
+        select coalesce(array_agg(place), '{}') from (
             select block * $5 + unnest(array_remove(array[%s], null)) from %s
-            where block = any(array(select block from %s where inner_product(%I, $2) - $3 * radius <= $4)))
+            where block = any(array(select block from %s where inner_product(%I, $2) - $3 * radius <= $4))) as passed(place)
         $sql$,
         case when p.sign > 0 then each_sketch('case when l2_distance(%1$s, $1) <= $6 then %2$s end')
              else each_sketch('case when l2_distance(%1$s, $1) >= $6 then %2$s end') end,
-        store('blocks', p.descriptor), store('bounds', p.descriptor), side(p))
+        store('blocks', p.descriptor), store('bounds', p.descriptor), side(p)))
     into places using p.coarse, p.blend, 2 * p.miss, reach * abs(reach) - p.sign * l2_norm(p.coarse) ^ 2,
         (index_shape()).block_rows, p.sign * reach;
     return places;
@@ -60,12 +65,14 @@ language plpgsql stable as $$
 declare
     passed sieved;
 begin
-    execute format($sql$
-        select coalesce(array_agg(id), '{}'), array_agg(profile), array_agg(reach) from (
-            select * from (select id, profile, $2 * l2_distance(fine, $1) as reach from %s
-                           where place = any((select $3)::int[]) offset 0) as sketched
-            where reach <= $4 and id <> all($5) order by reach offset 0) as sorted
-        $sql$, store('slots', p.descriptor))
+    if is_gated(p.descriptor) then
+        return refine_gate(p, places, reach);
+    end if;
+    execute pushed_down(p.descriptor, format($sql$
+        select coalesce(array_agg(id order by reach, id), '{}'), array_agg(profile order by reach, id), array_agg(reach order by reach, id)
+        from (select id, profile, $2 * l2_distance(fine, $1) as reach from %s where place = any((select $3)::int[]) offset 0) as sketched
+        where reach <= $4 and id <> all($5)
+        $sql$, store('slots', p.descriptor)))
     into passed using p.fine, p.sign::float8, places, reach, p.hidden;
     return passed;
 end $$;
@@ -89,5 +96,5 @@ return passed.ids[:coalesce(width_bucket(cbidr_engine.reach(p.sign, p.scale, p.s
 create or replace function cbidr_engine.likely_rows(p cbidr_engine.probe, blocks int, wanted int) returns cbidr_engine.sieved
 language plpgsql stable as $$
 begin
-    return refine(p, extreme_places(p, promising_blocks(p, blocks), wanted), 'infinity');
+    return refine(p, array(select extreme_places(p, array(select promising_blocks(p, blocks)), wanted)), 'infinity');
 end $$;

@@ -38,12 +38,13 @@ language plpgsql stable as $$
 declare
     places int[] := '{}';
 begin
-    if profiles <> '{}' then
-        execute format($sql$
-            select array(
-                select place from unnest($2, $3) as listed(id, reach),
-                    lateral (select place from %s where profile = listed.id and l2_distance(coarse, $1) <= reach offset 0) as sketched)
-            $sql$, store('slots', p.descriptor))
+    if is_gated(p.descriptor) then
+        return places_by_profile_gate(p, profiles, radii);
+    elsif profiles <> '{}' then
+        execute pushed_down(p.descriptor, format($sql$
+            select coalesce(array_agg(place), '{}') from unnest($2, $3) as listed(id, reach),
+                lateral (select place from %s where profile = listed.id and l2_distance(coarse, $1) <= reach offset 0) as sketched
+            $sql$, store('slots', p.descriptor)))
         into places using p.coarse, profiles, array(select reach(1, p.scale, p.slack, unnest(radii)));
     end if;
     return places;
@@ -52,37 +53,37 @@ end $$;
 -- The `wanted` places of these profiles' rows whose coarse sketch puts them closest to the ideal.
 create or replace function cbidr_engine.best_places(
     p cbidr_engine.probe, profiles int[], distances float8[], box cbidr_engine.score_box, wanted int)
-returns int[]
+returns setof int
 language plpgsql stable as $$
-declare
-    places int[];
 begin
-    execute format($sql$
-        select array(
-            select place from unnest($2, $3) as listed(id, v),
-                lateral (select place, greatest($4 * l2_distance(coarse, $1) - $5, 1e-30) as u from %s where profile = listed.id offset 0) as sketched
-            order by u * u + v * v limit $6)
-        $sql$, store('slots', p.descriptor))
-    into places using p.coarse, profiles, array(select box.clinical_factor * (unnest(distances) - box.clinical_low)),
+    if is_gated(p.descriptor) then
+        return query select * from best_places_gate(p, profiles, distances, box, wanted);
+        return;
+    end if;
+    return query execute pushed_down(p.descriptor, format($sql$
+        select place from unnest($2, $3) as listed(id, v),
+            lateral (select place, greatest($4 * l2_distance(coarse, $1) - $5, 1e-30) as u from %s where profile = listed.id offset 0) as sketched
+        order by u * u + v * v limit $6
+        $sql$, store('slots', p.descriptor)))
+    using p.coarse, profiles, array(select box.clinical_factor * (unnest(distances) - box.clinical_low)),
         box.image_factor * p.scale, 0.8 * box.image_factor * box.image_low, wanted;
-    return places;
 end $$;
 
 -- The first `wanted` rows of these profiles, by clinical distance and id.
 create or replace function cbidr_engine.rows_by_profile(descriptor int, profiles int[], distances float8[], hidden bigint[], wanted int)
-returns bigint[]
+returns setof bigint
 language plpgsql stable as $$
-declare
-    ids bigint[];
 begin
-    execute format($sql$
-        select array(
-            select id from unnest($1, $2) as listed(profile, distance),
-                lateral (select id from %s x where x.profile = listed.profile offset 0) as members
-            where id <> all($3) order by distance, id limit $4)
-        $sql$, store('slots', descriptor))
-    into ids using profiles, distances, hidden, wanted;
-    return ids;
+    if is_gated(descriptor) then
+        return query select * from rows_by_profile_gate(descriptor, profiles, distances, hidden, wanted);
+        return;
+    end if;
+    return query execute pushed_down(descriptor, format($sql$
+        select id from unnest($1, $2) as listed(profile, distance),
+            lateral (select id from %s x where x.profile = listed.profile offset 0) as members
+        where id <> all($3) order by distance, id limit $4
+        $sql$, store('slots', descriptor)))
+    using profiles, distances, hidden, wanted;
 end $$;
 
 -- Ids among which are the k selected rows in blocks that are the nearest by clinical distance alone.
@@ -100,7 +101,8 @@ begin
         listed := (select min(n) from (select n, sum(rows) over (order by n) from unnest(profiles.rows[:wanted]) with ordinality as x(rows, n))
                    as counted(n, rows) where rows >= wanted);
         listed := coalesce(width_bucket(profiles.distances[listed], profiles.distances), cardinality(profiles.ids));
-        list := measure(r, rows_by_profile((r.descriptor).id, profiles.ids[:listed], profiles.distances[:listed], hidden, wanted::int));
+        list := measure(r, array(
+            select rows_by_profile((r.descriptor).id, profiles.ids[:listed], profiles.distances[:listed], hidden, wanted::int)));
         if kth_distance(list, 1, r.k) is not null then
             return list.ids;
         end if;

@@ -23,8 +23,7 @@ declare
     left_out float8 := 0;
 begin
     if hidden <> '{}' then
-        execute format('select sum(l2_distance(v, $1) ^ 2) from %s where id = any((select $2)::bigint[])',
-                       store('vectors', i.descriptor))
+        execute format('select sum(distance ^ 2) from %s as stored', distances_sql(i.descriptor, 'euclidean', '$1', '$2'))
         into left_out using query, hidden;
     end if;
     return case when total - left_out > 0.25 * left_out + 1e-3 * i.rows * vector_norm(centred) ^ 2 + 1e-8 * i.churned_squares
@@ -38,13 +37,12 @@ declare
     result profiles;
 begin
     execute format($sql$
-        with gone as (select profile as id, count(*)::int as rows from %s where id = any((select $2)::bigint[]) group by 1)
+        with gone as (select id, count(*)::int as rows from unnest($2) id group by 1)
         select array_agg(id), array_agg(rows), array_agg(distance),
                row(sum(rows * distance * distance), min(distance), max(distance))::spread
         from (select id, p.rows - coalesce(gone.rows, 0) as rows, %s as distance
               from %s p left join gone using (id) where p.rows > coalesce(gone.rows, 0) order by distance offset 0) as sorted
-        $sql$, store('slots', (r.descriptor).id), clinical_sql(r.attributes, profile_columns(r.attributes)),
-        store('profiles', (r.descriptor).id))
-    into result using r.attributes, hidden;
+        $sql$, clinical_sql(r.attributes, profile_columns(r.attributes)), store('profiles', (r.descriptor).id))
+    into result using r.attributes, (slots_of((r.descriptor).id, hidden, null)).profiles;
     return result;
 end $$;

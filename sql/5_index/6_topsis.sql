@@ -78,6 +78,7 @@ declare
     looked_at bigint := 5 * sqrt(near.rows) + 8 * seeds;
     likely sieved;
     guess shortlist;
+    places int[];
     box score_box;
     listed int;
     score float8;
@@ -89,8 +90,9 @@ begin
         guess.clinical_spread := list.clinical_spread;
         box := box_of(guess, r.weights);
         listed := affordable(profiles.rows, looked_at);
+        places := array(select best_places(near, profiles.ids[:listed], profiles.distances[:listed], box, sketches));
         list := extend(list, r, likely.ids[:4] || selected(r, hopeful(
-            joined(likely, refine(near, best_places(near, profiles.ids[:listed], profiles.distances[:listed], box, sketches), 'infinity')),
+            joined(likely, refine(near, places, 'infinity')),
             near, profiles, box, 0), seeds));
         box := box_of(list, r.weights);
         score := kth_score(list, r);

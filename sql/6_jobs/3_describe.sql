@@ -33,9 +33,9 @@ create or replace function cbidr_engine.results_of(descriptor int, ids bigint[])
 language plpgsql stable set search_path from current as $$
 begin
     return query execute format(
-        'select id, v, null from %s where id = any((select $2)::bigint[]) '
+        'select id, v, null from %s as described '
         'union all select id, null, cause from %s where descriptor = $1 and id = any((select $2)::bigint[])',
-        store('vectors', descriptor), store('skips', (select d.collection from descriptors d where d.id = descriptor)))
+        vectors_sql(descriptor, '$2'), store('skips', (select d.collection from descriptors d where d.id = descriptor)))
     using descriptor, ids;
 end $$;
 

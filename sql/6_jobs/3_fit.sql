@@ -82,7 +82,8 @@ begin
         where d.collection = $1 and d.extractor = e.name and d.state = 'active' and (m.parameters->>'images')::int < e.sample
           and not exists (select from descriptors x where x.collection = $1 and x.name = d.name and x.state = 'building')
     loop
-        execute format('select exists (select from %s offset $1 - 1)', store('vectors', fit.id)) into doubled using 2 * fit.images;
+        execute format('select count(*) = $1 from (select id from %s limit $1) as first', store('vectors', fit.id))
+        into doubled using 2 * fit.images;
         if doubled then
             return next fit.name;
         end if;

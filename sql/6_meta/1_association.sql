@@ -127,7 +127,7 @@ begin
             -- subvector copies a long vector out of TOAST once, and not for every pair
             select x.id, subvector(x.v, 1, 16000) as v, %1$s as label,
                    dense_rank() over (order by %2$s, case when %2$s is null then x.id end) as patient
-            from %3$s x join only %4$s s on s.%5$I = x.id where x.id = any((select $1)::bigint[]) and %1$s is not null
+            from %3$s x join only %4$s s on s.%5$I = x.id where %1$s is not null
         ), asked as (
             select v as q, label, patient from cases order by hashint8(id) limit $2
         ), answered as (
@@ -135,7 +135,7 @@ begin
         )
         select answered.label, count(*)::int, count(*) filter (where cases.label = answered.label)::int
         from answered join cases using (id) group by 1
-        $sql$, label_sql(c), patient_sql(c), store('vectors', descriptor), c.source, c.key,
+        $sql$, label_sql(c), patient_sql(c), vectors_sql(descriptor, '$1'), c.source, c.key,
         others, distance_sql(distance, 'v', 'ball.q'), balls)
     using (select sample from meta_learners m where m.collection = $1),
           case when known.owner is not null or distance = 'hamming' then 300 end, distance;  -- those are slow

@@ -23,13 +23,19 @@ end $$;
 -- Forgets what is stored for these rows, or for all if `ids` is null.
 create or replace function cbidr_engine.forget(d cbidr_engine.descriptors, ids bigint[]) returns void
 language plpgsql as $$
+declare
+    wanted text := wanted_sql(case when ids is not null then '$1' end);
+    deleted bigint;
 begin
+    execute format('delete from %s where %s', store('vectors', d.id), wanted) using ids;
+    get diagnostics deleted := row_count;
+    if deleted > 0 then
+        perform raise_revision(d.id);
+    end if;
     execute format($sql$
-        with vectors as (delete from %2$s where %1$s), loose as (delete from %3$s where %1$s),
-             skipped as (delete from %4$s where %1$s and descriptor = $2)
-        delete from %5$s where %1$s and descriptor = $2
-        $sql$, case when ids is null then 'true' else 'id = any((select $1)::bigint[])' end,
-        store('vectors', d.id), store('tail', d.id), store('skips', d.collection), store('pending', d.collection))
+        with loose as (delete from %2$s where %1$s), skipped as (delete from %3$s where %1$s and descriptor = $2)
+        delete from %4$s where %1$s and descriptor = $2
+        $sql$, wanted, store('tail', d.id), store('skips', d.collection), store('pending', d.collection))
     using ids, d.id;
 end $$;
 
@@ -58,6 +64,7 @@ language plpgsql set search_path from current as $$
 declare
     c cbidr_engine.collection := collection_for_worker(collection);
     d descriptors;
+    known int[] := array(select x.id from descriptors x where x.collection = c.id);
     void bigint[];
     present bigint[];
     wanted_rows bigint[];
@@ -67,7 +74,8 @@ begin
     if 'all' = any(changes) then  -- what was fitted on the former rows says nothing of these
         perform start_refits(c.id, true);
     end if;
-    for d in select * from descriptors x where x.collection = c.id loop
+    -- Citus lets no other role touch the tables that the owner has just made. The next upkeep queues their rows.
+    for d in select * from descriptors x where x.collection = c.id and (x.id = any(known) or x.revision is null) loop
         if 'all' = any(changes) or not d.queued then
             void := null;
             perform clear_index(d.id);

@@ -3,6 +3,7 @@
 create or replace function cbidr_engine.clear_index(descriptor int) returns void
 language plpgsql set search_path from current as $$
 begin
+    perform raise_revision(descriptor);
     delete from models m where m.descriptor = $1 and m.kind = 'sketch';
     execute format(
         'with moved as (delete from %s returning id) insert into %s select id from moved;'
@@ -39,11 +40,13 @@ $$;
 
 create or replace function cbidr_engine.note_churn(descriptor int, rows bigint) returns void
 language sql set search_path from current as $$
-    update indexes i set churned_rows = churned_rows + $2 where i.descriptor = $1
+    update indexes i set churned_rows = churned_rows + $2 where i.descriptor = $1;
+    select raise_revision($1);
 $$;
 
 -- Moves rows from the tail into new blocks, and returns the first block, from which `places` count. A row that has just
 -- been deleted gets an empty profile: its log entry hides it until it is taken out again.
+-- Without RETURNING, Citus would insert by COPY, which row security forbids.
 create or replace function cbidr_engine.add_blocks(
     descriptor int, ids bigint[], places int[], cells int[], radii float8[],
     coarse halfvec[], fine halfvec[], near halfvec[], far halfvec[])
@@ -76,7 +79,7 @@ begin
             select id, $3 + place, coalesce(profile, new_profile), patient, coarse, fine
             from known left join added using (digest)
             join unnest($4, $5, $6) with ordinality as sketch(coarse, fine, place, n) using (n)
-            order by n
+            order by n returning id
         )
         delete from %8$s where id = any((select $2)::bigint[])
         $sql$, patient_sql(c), coalesce(', ' || nullif(array_to_string(coded_columns(attributes), ', '), ''), ''),
@@ -85,10 +88,10 @@ begin
     execute format($sql$
         with bounded as (
             insert into %s select $1 + n - 1, cell, radius, near, far
-            from unnest($7, $2, $3, $4) with ordinality as given(cell, radius, near, far, n))
+            from unnest($7, $2, $3, $4) with ordinality as given(cell, radius, near, far, n) returning block)
         insert into %s select $1 + block, %s
         from (select place / $6 as block, array_agg(sketch order by place) as sketches
-              from unnest($5, $8) as given(sketch, place) group by 1 order by 1) as grouped
+              from unnest($5, $8) as given(sketch, place) group by 1 order by 1) as grouped returning block
         $sql$, store('bounds', descriptor), store('blocks', descriptor), each_sketch('sketches[%2$s + 1]'))
     using first_block, radii, near, far, coarse, block_rows, cells, places;
     return first_block;

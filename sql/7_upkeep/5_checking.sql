@@ -39,13 +39,13 @@ begin
             %7$s
         )
         select problem, array_agg(id order by id) from wrong where not exists (select from %6$s l where l.id = wrong.id) group by 1 order by 1
-        $sql$, c.key, c.source, store('vectors', d.id), store('skips', c.id), store('pending', c.id), store('log', c.id),
+        $sql$, c.key, c.source, fetched('vectors', d.id, 'id'), store('skips', c.id), store('pending', c.id), store('log', c.id),
         case when d.reads = 'embedding' and d.recipe is null then format(
             'union all select x.id, ''vectors that differ from the column'' from %1$s x join only %2$s s on s.%3$I = x.id '
             'where x.v is distinct from s.%4$I::vector '
             'union all select x.id, ''rows skipped though the column has a vector'' from %5$s x join only %2$s s on s.%3$I = x.id '
             'where x.descriptor = $1 and is_measurable(s.%4$I::vector)',
-            store('vectors', d.id), c.source, c.key, c.embedding, store('skips', c.id)) end)
+            fetched('vectors', d.id, 'id, v'), c.source, c.key, c.embedding, store('skips', c.id)) end)
     using descriptor;
 end $$;
 
@@ -62,7 +62,7 @@ begin
             select id from %s
             union all select x.id from %s x join only %s s on s.%I = x.id where x.descriptor = $3 and x.cause is null and s.%I is not null
         ) as described order by hashint8extended(id, $2) limit $1)
-        $sql$, store('vectors', d.id), store('skips', c.id), c.source, c.key, case d.reads when 'image' then c.image else c.embedding end)
+        $sql$, fetched('vectors', d.id, 'id'), store('skips', c.id), c.source, c.key, case d.reads when 'image' then c.image else c.embedding end)
     into ids using at_most, seed, descriptor;
     return ids;
 end $$;
@@ -76,7 +76,7 @@ begin
     return query execute format(
         'select id, v from (select id, v from %s union all select id, null from %s where descriptor = $2 and cause is null) x '
         'where id = any($1) and not exists (select from %s l where l.id = x.id or l.id is null)',
-        store('vectors', descriptor), store('skips', collection), store('log', collection))
+        vectors_sql(descriptor, '$1'), store('skips', collection), store('log', collection))
     using ids, descriptor;
 end $$;
 
@@ -111,8 +111,9 @@ begin
                 select count(*) from %3$s x join %6$s p on p.id = x.profile join only %9$s s on s.%10$I = x.id
                 where $4 and not exists (select from %8$s l where l.id = x.id) and row(%12$s)::text <> row(%13$s)::text))
         ) as faults(problem, count) where count > 0
-        $sql$, store('vectors', descriptor), store('tail', descriptor), store('slots', descriptor), store('blocks', descriptor),
-        store('bounds', descriptor), store('profiles', descriptor), store('axes', descriptor), store('log', c.id), c.source, c.key,
+        $sql$, fetched('vectors', descriptor, 'id'), store('tail', descriptor),
+        fetched('slots', descriptor, 'id, place, profile, patient, coarse'), fetched('blocks', descriptor, '*'),
+        fetched('bounds', descriptor, 'block'), store('profiles', descriptor), store('axes', descriptor), store('log', c.id), c.source, c.key,
         each_sketch('%1$s'), array_to_string('x.patient'::text || array(select 'p.' || unnest(profile_columns(attributes))), ', '),
         array_to_string(patient_sql(c) || coded_columns(attributes), ', '))
     using attributes, (index_shape()).block_rows, i.model, i.coding = coding_of(c);

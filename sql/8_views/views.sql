@@ -20,7 +20,7 @@ select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
        c.settings->>'distance' as distance,
        cbidr_engine.numbers(c.settings->'weights') as weights,
        cbidr_engine.criteria_in_force(c) as criteria, coalesce(c.settings->>'method', 'topsis') as method,
-       stored.tuned ?| '{descriptor,tagging}' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view
+       stored.tuned ?| '{descriptor,tagging}' as tuned, cbidr_engine.descriptor_view(c.id) as descriptor_view, stored.shards
 from cbidr_engine.collections stored, cbidr_engine.inspect(stored) c
 where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
 comment on view cbidr.collections is 'Each collection''s columns, coding, descriptors and settings.';
@@ -30,17 +30,17 @@ create or replace function cbidr_engine.count_rows(
     out rows bigint, out described bigint, out pending bigint, out failed bigint, out absent bigint)
 language plpgsql stable set search_path from current as $$
 begin
-    if c.fault is not null or not may_read(c.id, descriptor_roles(d), false) then
+    if c.fault is not null or not may_count(d) then
         return;
     end if;
     execute format($sql$
         with void as (select id from %1$s where change = any($2)),
              trusted as (select not exists (select from %1$s where id is null) as at_all)
         select (select count(%2$I) from only %3$s),
-               (select count(*) from %4$s x, trusted where at_all and not exists (select from void where id = x.id)),
+               (select case when at_all then count_vectors($1, array(select id from void)) else 0 end from trusted),
                count(cause), count(*) - count(cause)
-        from %5$s x, trusted where descriptor = $1 and at_all and not exists (select from void where id = x.id)
-        $sql$, store('log', c.id), c.key, c.source, store('vectors', d.id), store('skips', c.id))
+        from %4$s x, trusted where descriptor = $1 and at_all and not exists (select from void where id = x.id)
+        $sql$, store('log', c.id), c.key, c.source, store('skips', c.id))
     into rows, described, failed, absent using d.id, voiding_changes(d);
     pending := rows - described - failed - absent;
 end $$;

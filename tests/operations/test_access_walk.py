@@ -246,6 +246,7 @@ def test_every_function(walk):
             told = [walk.attempt("nurse", call, commits=routine.procedure) for call in (hidden, absent)]
             if told[0][0] != told[1][0] or told[0][1].replace(str(ASKED), str(ABSENT)) != told[1][1]:
                 walk.faults.append(f"nurse can tell a hidden row from none by {hidden[:150]}: {told}")
+    assert "Citus is not installed" in untried.pop("distribute")  # tests/citus tries its rights
     assert untried == {}, "give these ARGUMENTS"
     assert not walk.faults, "\n".join(walk.faults)
 

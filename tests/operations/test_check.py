@@ -18,10 +18,10 @@ SLOT = "(select min(id) from slots_1)"
 DAMAGE = [
     (f"delete from vectors_1 where id = {SLOT}", "neither described nor queued"),
     ("insert into vectors_1 select 999999, v from vectors_1 limit 1", "rows that are gone"),
-    (f"insert into skips_1 values ({SLOT}, 1)", "two states"),
-    (f"insert into skips_1 values ({SLOT}, 1); delete from vectors_1 where id = {SLOT}", "skipped though"),
+    (f"insert into skips_1 select {SLOT}, 1", "two states"),
+    (f"insert into skips_1 select {SLOT}, 1; delete from vectors_1 where id = {SLOT}", "skipped though"),
     (f"update vectors_1 set v = v + v where id = {SLOT}", "differ from the column"),
-    (f"insert into tail_1 values ({SLOT})", "stray in it"),
+    (f"insert into tail_1 select {SLOT}", "stray in it"),
     ("update blocks_1 set s0 = s1, s1 = s0", "misplaced"),
     ("delete from bounds_1 where block = 0", "without bounds"),
     ("update axes_1 set axis = axis + axis where n = 2", "axes"),

@@ -28,7 +28,7 @@ def test_the_compose_file_is_valid_and_safe():
         assert service["user"] in ("cbidr", "postgres")
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
         assert all(re.fullmatch(r"\$\{\w+:\?.+\}", v) for key, v in service["environment"].items() if "PASSWORD" in key)
-        assert ("healthcheck" in service and "volumes" in service) or name == "upgrade"
+        assert ("healthcheck" in service and "volumes" in service) or name.endswith("upgrade")
 
 
 def test_the_build_gets_all_that_the_package_is_made_of():

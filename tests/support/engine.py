@@ -43,6 +43,8 @@ def counting_reads(db):
         "select split_part(relname, '_', 1), sum(seq_tup_read + coalesce(idx_tup_fetch, 0))::int "
         "from pg_stat_xact_user_tables where schemaname = 'cbidr_store' group by 1"
     )
+    if one(db, "select cbidr_engine.has_citus()"):
+        pytest.skip("the coordinator cannot count what its nodes read")
     reads = {}
     with db.transaction():
         before = dict(db.execute(query).fetchall())
