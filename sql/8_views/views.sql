@@ -11,7 +11,7 @@ language sql stable set search_path from current set timezone = 'UTC' as $$
 $$;
 
 create or replace view cbidr.collections with (security_invoker) as
-select c.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
+select stored.source as collection, c.key, c.image, c.frame, c.region, c.embedding,
        cbidr_engine.attribute_names(c.attributes) as clinical, c.label, c.patient, c.series, c.concepts,
        cbidr_engine.shown_coding(c) as coding,
        array(select d.name from cbidr_engine.descriptors d where d.collection = c.id and d.state = 'active' order by d.place)
@@ -59,13 +59,13 @@ begin
 end $$;
 
 create or replace view cbidr.status with (security_invoker) as
-select c.source as collection, d.name as descriptor, d.version, d.state = 'active' as active, counted.*, waiting.*,
+select stored.source as collection, d.name as descriptor, d.version, d.state = 'active' as active, counted.*, waiting.*,
        exists (select from cbidr_engine.indexes i where i.descriptor = d.id) as indexed,
        case when not pg_is_in_recovery() then cardinality(cbidr_engine.live_workers()) end as workers,  -- a replica cannot tell
        coalesce(c.fault, (cbidr_engine.backlog(case when c.fault is null then c.id end)).held_up) as problem
 from cbidr_engine.collections stored
+join cbidr_engine.descriptors d on d.collection = stored.id and d.state <> 'retired'
 cross join cbidr_engine.inspect(stored) c
-join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
 cross join cbidr_engine.count_rows(c, d) counted
 left join lateral (select * from cbidr_engine.waiting_work(d) where c.fault is null offset 0) waiting on true
 where stored.scratch_for is null and exists (select from pg_class where oid = stored.source);
@@ -93,10 +93,10 @@ begin
 end $$;
 
 create or replace view cbidr.failures with (security_invoker) as
-select c.source as collection, f.id, d.name as descriptor, f.cause, f.at
+select stored.source as collection, f.id, d.name as descriptor, f.cause, f.at
 from cbidr_engine.collections stored
+join cbidr_engine.descriptors d on d.collection = stored.id and d.state <> 'retired'
 cross join cbidr_engine.inspect(stored) c
-join cbidr_engine.descriptors d on d.collection = c.id and d.state <> 'retired'
 cross join cbidr_engine.failures_of(c, d) f;
 comment on view cbidr.failures is 'The rows that could not be described, and why.';
 
