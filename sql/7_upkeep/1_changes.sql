@@ -6,10 +6,10 @@ create or replace function cbidr_engine.take_changes(collection int, at_most int
 language plpgsql set search_path from current as $$
 begin
     perform lock_collection(collection);
-    -- After an 'all', every row is queued anyway.
+    -- In any order: sorting would read the whole log for each batch.
     execute format($sql$
         with taken as (
-            delete from %1$s where ctid = any(array(select ctid from %1$s order by id nulls first limit $1)) returning *)
+            delete from %1$s where ctid = any(array(select ctid from %1$s limit $1)) returning *)
         select coalesce(array_agg(id), '{}'), coalesce(array_agg(change), '{}') from taken
         $sql$, store('log', collection))
     into ids, changes using at_most;
