@@ -126,6 +126,8 @@ end $$;
 
 create or replace trigger distribute after update of shards
 on cbidr_engine.collections for each row execute function cbidr_engine.distribute_collection();
+create or replace trigger distribute_new after insert
+on cbidr_engine.collections for each row when (new.shards is not null) execute function cbidr_engine.distribute_collection();
 
 create or replace function cbidr.distribute(collection regclass, shards int default null) returns void
 language plpgsql set search_path from current as $$
