@@ -59,7 +59,11 @@ class Cluster:
         self.everywhere(f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname = '{name}'")
 
     def drop(self, name: str) -> None:
-        self.everywhere(f"drop database if exists {name} with (force)")
+        dropping = f"drop database if exists {name} with (force)"
+        for _ in range(3):
+            with suppress(psycopg.errors.ObjectInUse):  # Citus's daemon can miss the signal while it starts
+                return self.everywhere(dropping)
+        self.everywhere(dropping)
 
 
 @dataclass

@@ -60,7 +60,7 @@ begin
         rows := store('vectors', d.id);
     else
         value := format('cbidr_engine.stored_vector(%1$s, d%1$s.id)::%2$s(%3$s)', d.id, pgvector_type('vector'), d.dimensions);
-        rows := format('(select id from cbidr_engine.stored_distances(%s, null, null, null) '
+        rows := format('(select id from cbidr_engine.stored_distances(%s, null, null, null, null) '
                        'where (select cbidr_engine.may_read(%s, %L::text[], false)))', d.id, d.collection, descriptor_roles(d));
     end if;
 end $$;

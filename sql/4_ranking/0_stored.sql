@@ -34,35 +34,36 @@ begin
     return v;
 end $$;
 
--- Without a query, every distance is 0.
-create or replace function cbidr_engine.distances_here_sql(descriptor int, distance text, query text, ids text) returns text
+-- Without a query, every distance is 0. None is computed for the rows in `void`, whose vectors may not suit it.
+create or replace function cbidr_engine.distances_here_sql(descriptor int, distance text, query text, ids text, void text) returns text
 language plpgsql stable parallel safe as $$
 begin
-    return format('select id, %s as distance from %s where %s',
+    return format('select id, %s as distance from %s where %s %s',
                   case when query is null then '0::float8' else distance_sql(distance, 'v', query) end,
-                  store('vectors', descriptor), wanted_sql(ids));
+                  store('vectors', descriptor), wanted_sql(ids), 'and id <> all(' || void || ')');
 end $$;
 
-create or replace function cbidr_engine.stored_distances(descriptor int, metric text, query vector, ids bigint[])
+create or replace function cbidr_engine.stored_distances(descriptor int, metric text, query vector, ids bigint[], void bigint[])
 returns table (id bigint, distance float8)
 language plpgsql stable set search_path from current as $$
 begin
     if is_gated(descriptor) then
-        return query select * from stored_distances_gate(descriptor, metric, query, ids);
+        return query select * from stored_distances_gate(descriptor, metric, query, ids, void);
     else
         return query execute distances_here_sql(descriptor, metric, case when query is not null then '$1' end,
-                                                case when ids is not null then '$2' end)
-        using query, ids;
+                                                case when ids is not null then '$2' end, case when void <> '{}' then '$3' end)
+        using query, ids, void;
     end if;
 end $$;
 
 -- `id` and `distance`.
-create or replace function cbidr_engine.distances_sql(descriptor int, distance text, query text, ids text) returns text
+create or replace function cbidr_engine.distances_sql(descriptor int, distance text, query text, ids text, void text default null)
+returns text
 language plpgsql stable parallel safe as $$
 begin
     return case when is_distributed(descriptor)
-        then format('stored_distances(%s, %L, %s, %s)', descriptor, distance, coalesce(query, 'null'), coalesce(ids, 'null'))
-        else '(' || distances_here_sql(descriptor, distance, query, ids) || ')' end;
+        then format('stored_distances(%s, %L, %s)', descriptor, distance, array_to_string(array[query, ids, void], ', ', 'null'))
+        else '(' || distances_here_sql(descriptor, distance, query, ids, void) || ')' end;
 end $$;
 
 create or replace function cbidr_engine.stored_nearest(descriptor int, metric text, query vector, wanted bigint, void bigint[])

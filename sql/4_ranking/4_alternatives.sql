@@ -45,11 +45,12 @@ returns text
 language plpgsql stable as $$
 begin
     return (
-        select format('join (select * from %s %s) d%s on d%3$s.id = s.%I %s',
-                      string_agg(format('%s as x%2$s(id, x%2$s)', distances_sql(descriptor, distance, vector, null), n), ' natural join '),
-                      case when with_absent then format('union all select id %s from %s where descriptor = %s and cause is null',
-                                                        repeat(', null', cardinality(places)), store('skips', c.id), descriptor) end,
-                      descriptor, c.key, format('and d%s.id', descriptor) || ' <> all(' || stale || ')')
+        select format('join (select * from %s %s) d%s on d%3$s.id = s.%I',
+                      string_agg(format('%s as x%2$s(id, x%2$s)', distances_sql(descriptor, distance, vector, null, stale), n), ' natural join '),
+                      case when with_absent then format(
+                          'union all select id %s from %s where descriptor = %s and cause is null %s',
+                          repeat(', null', cardinality(places)), store('skips', c.id), descriptor, 'and id <> all(' || stale || ')') end,
+                      descriptor, c.key)
         from unnest(places, distances, vectors) as x(n, distance, vector));
 end $$;
 

@@ -43,8 +43,8 @@ end $$;
 create or replace function cbidr_engine.listed_alternatives_sql(r cbidr_engine.request) returns text
 language plpgsql stable as $$
 declare
-    described text := format('select id, distance as image from %s as stored where id <> all($6) offset 0',
-                             distances_sql((r.descriptor).id, r.distance, case when r.vector is not null then '$4' end, '$5'));
+    described text := format('select id, distance as image from %s as stored offset 0',
+                             distances_sql((r.descriptor).id, r.distance, case when r.vector is not null then '$4' end, '$5', '$6'));
 begin
     if r.attributes = '[]' and not selects(r) and num_nonnulls(r.group_by, r.own_patient) = 0 then
         return format('select id, image, 0::float8 as clinical, true as selected from (%s) d where %s', described, alternative_sql(r, 'id'));

@@ -109,8 +109,7 @@ begin
     if r.all_stale then
         return;
     end if;
-    execute format('select array(select id from %s as stored where id <> all($2) order by id)',
-                   distances_sql((r.descriptor).id, null, null, '$1'))
+    execute format('select array(select id from %s as stored order by id)', distances_sql((r.descriptor).id, null, null, '$1', '$2'))
     into ids using selected(r, null), r.stale;
     same_patient := same_patient is not false;
     found_pairs := coalesce(sketched_pairs(r, ids, radius, same_patient, most + 1), all_pairs(r, ids, radius, same_patient, most + 1));

@@ -7,11 +7,13 @@ ON_CITUS = (
     "operations/test_own_distances", "worker/test_absent", "worker/test_describing", "worker/test_fitting",
 )  # fmt: skip
 
-# These need one snapshot over all tables, or a row policy, and a cluster offers neither.
+# These need one snapshot over all tables, a row policy, or one server's statistics.
 NOT_ON_CITUS = (
     "test_searches_among_writers_and_workers",
     "test_a_writer_with_an_old_snapshot_leaves_no_old_descriptor",
     "test_a_worker_fits_only_on_all_rows_and_others_cannot_read_the_model",
+    "test_a_sieve_spares_most_exact_distances",
+    "test_pairs_reads_a_long_vector_out_of_toast_once",
 )
 
 # A fold of an evaluation lies in cbidr_store, and stays on the coordinator.
