@@ -18,10 +18,10 @@ class AuditedIndex(StoredIndex):
         projection, anchors = self._projection(), self._array("anchors").astype(np.float64)
         found: Counter[str] = Counter()
         ids = np.array([row.id for row in self._select("select id from {} order by place", "slots")], np.int64)
-        sums = Sums()
+        sums = Sums(projection.centre)
         for chunk, vectors in self._read(ids):
             offsets = projection.offsets(vectors)
-            sums.add(offsets)
+            sums.add(vectors)
             query = "select place, coarse, fine from {} where id = any(%s::bigint[]) order by place"
             slots = self._select(query, "slots", chunk.tolist())
             coarse, fine = (_lines(slots, column) for column in ("coarse", "fine"))
@@ -31,7 +31,7 @@ class AuditedIndex(StoredIndex):
             )
             blocks = np.array([slot.place for slot in slots]) // self.shape.block_rows
             found["sketches outside their block's bounds"] += self._outside(coarse, blocks, anchors)
-        found["running sums that differ from a recount"] += not self._sums_hold(sums.rows, sums.offsets, sums.squares)
+        found["running sums that differ from a recount"] += not self._sums_hold(sums)
         return list((+found).items())
 
     def _outside(self, coarse: Doubles, blocks: NDArray[np.int64], anchors: Doubles) -> int:
@@ -49,14 +49,17 @@ class AuditedIndex(StoredIndex):
             outside |= np.linalg.norm(coarse + sign * doubled_centres / 2, axis=1) > radii
         return int(outside.sum())
 
-    def _sums_hold(self, rows: int, sums: Doubles, squares: float) -> bool:
+    def _sums_hold(self, recount: Sums) -> bool:
         """The tolerances grow with all that was ever added or taken away, as the rounding does."""
         query = "select * from indexes where descriptor = %s"
         stored = self.engine.connection.execute(query, [self.descriptor], binary=True).fetchall()[0]
+        rows, sums, squares = recount.rows, recount.offsets, recount.squares
         reach = 1e-9 * np.sqrt((rows + stored.churned_rows) * stored.churned_squares)
         mean = sums / max(rows, 1)
         return bool(
             stored.rows == rows
+            and stored.shortest <= (1 + 1e-9) * recount.shortest
+            and stored.longest >= (1 - 1e-9) * recount.longest
             and np.allclose(stored.sums, sums, rtol=0, atol=reach)
             and np.allclose(stored.mean.to_numpy(), mean, rtol=1e-6, atol=reach / max(rows, 1) + 1e-25)
             and abs(stored.squares - squares) <= 1e-9 * stored.churned_squares

@@ -51,13 +51,20 @@ class Projection:
 
 @dataclass
 class Sums:
-    """Of rows' offsets from the centre."""
+    """Of rows' offsets from the centre, with the extremes of the rows' own lengths."""
 
+    centre: Floats
     rows: int = 0
     offsets: Doubles = field(default_factory=lambda: np.zeros(1))
     squares: float = 0.0
+    shortest: float = np.inf
+    longest: float = 0.0
 
-    def add(self, offsets: Doubles) -> None:
-        self.rows += len(offsets)
-        self.offsets = self.offsets + offsets.sum(axis=0)
-        self.squares += float(np.einsum("ij,ij", offsets, offsets))
+    def add(self, vectors: Floats) -> None:
+        doubles = vectors.astype(np.float64)
+        lengths = np.sqrt(np.einsum("ij,ij->i", doubles, doubles))
+        self.shortest, self.longest = min(self.shortest, float(lengths.min())), max(self.longest, float(lengths.max()))
+        doubles -= self.centre
+        self.rows += len(doubles)
+        self.offsets = self.offsets + doubles.sum(axis=0)
+        self.squares += float(np.einsum("ij,ij", doubles, doubles))

@@ -78,9 +78,9 @@ class StoredIndex:
         """Move changed rows to the tail, while their vectors are still those that the sums hold."""
         evicted = np.array(self.engine.call("evict", self.descriptor, ids), dtype=np.int64)
         if len(evicted):
-            centre, sums = self._array("centre")[0], Sums()
+            sums = Sums(self._array("centre")[0])
             for _, vectors in self._read(evicted):
-                sums.add(vectors.astype(np.float64) - centre)
+                sums.add(vectors)
             self._store_sums(sums, sign=-1)
             self.engine.call("note_churn", self.descriptor, len(evicted))
 
@@ -89,12 +89,12 @@ class StoredIndex:
     ) -> None:
         groups = blocks.cluster(coarse, anchors, self.shape.block_rows)
         at_once = max(self._chunk_rows() // self.shape.block_rows, 1)
-        first_blocks, sums = [], Sums()
+        first_blocks, sums = [], Sums(projection.centre)
         for n, start in enumerate(range(0, len(groups), at_once), 1):
             chunk = [ids[group] for group in groups[start : start + at_once]]
-            offsets = projection.offsets(self._vectors(np.concatenate(chunk)))
-            first_blocks.append(self._add_blocks(projection, anchors, chunk, offsets))
-            sums.add(offsets)
+            vectors = self._vectors(np.concatenate(chunk))
+            first_blocks.append(self._add_blocks(projection, anchors, chunk, projection.offsets(vectors)))
+            sums.add(vectors)
             if n % 10 == 0:
                 report(start / len(groups))
         self._store_sums(sums, sign=1)
@@ -113,9 +113,8 @@ class StoredIndex:
 
     def _store_sums(self, sums: Sums, sign: int) -> None:
         """Once for a whole change: each call leaves dead rows in a table that every search scans."""
-        self.engine.call(
-            "add_to_sums", self.descriptor, sign * sums.rows, (sign * sums.offsets).tolist(), sign * sums.squares
-        )
+        changes = sign * sums.rows, (sign * sums.offsets).tolist(), sign * sums.squares
+        self.engine.call("add_to_sums", self.descriptor, *changes, sums.shortest, sums.longest)
 
     def _coarse(self, projection: Projection, ids: Ids) -> Floats:
         coarse = np.empty((len(ids), self.shape.coarse), np.float32)

@@ -103,6 +103,8 @@ create table cbidr_engine.indexes (
     squares float8 not null default 0,
     mean vector storage main,  -- sums / rows
     scatter float8 not null default 0,  -- squared distances from the mean, summed
+    shortest float8,  -- no row in a block has a length outside these two
+    longest float8,
     churned_rows bigint not null default 0,  -- added or removed since the build
     churned_squares float8 not null default 0  -- all that ever entered `squares`: its rounding grows with this
 );

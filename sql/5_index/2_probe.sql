@@ -1,5 +1,25 @@
 -- Whether the index can serve a request, and the query made ready for it.
 
+-- The length that all rows in blocks have, to a thousandth; a network's have unit length. Cosine then follows Euclidean distance.
+create or replace function cbidr_engine.common_length(descriptor int) returns float8
+language plpgsql stable as $$
+begin
+    return (select longest from indexes i where i.descriptor = $1 and shortest >= 0.999 * longest and longest between 1e-9 and 1e9);
+end $$;
+
+-- The query as the index takes it: for cosine, at the rows' length.
+create or replace function cbidr_engine.probed(r cbidr_engine.request) returns vector
+language plpgsql stable as $$
+declare
+    length float8;
+begin
+    if r.distance <> 'cosine' then
+        return r.vector;
+    end if;
+    length := common_length((r.descriptor).id);
+    return array(select round(1e9 * unnest(l2_normalize(r.vector)::real[])) / 1e9 * length);
+end $$;
+
 -- The Euclidean radius that holds every row within `radius` by the request's distance. Null where that would hold too many.
 create or replace function cbidr_engine.euclidean_radius(r cbidr_engine.request, radius float8) returns float8
 language plpgsql stable as $$
@@ -12,9 +32,8 @@ begin
     return case
         when r.distance = 'squared_euclidean' then sqrt(radius)
         when r.distance = 'chebyshev' and size <= 32 then radius * sqrt(size)
-        -- A network's vectors have unit length.
-        when r.distance = 'cosine' and (select module from extractors where name = (r.descriptor).extractor) = 'networks'
-            then sqrt((1 - vector_norm(r.vector)) ^ 2 + 2 * vector_norm(r.vector) * (radius + 1e-5)) + 1e-5 end;
+        when r.distance = 'cosine' and vector_norm(r.vector) between 1e-9 and 1e9
+            then common_length((r.descriptor).id) * sqrt(2 * radius + 3e-5) end;
 end $$;
 
 create or replace function cbidr_engine.usable_index(r cbidr_engine.request) returns cbidr_engine.indexes

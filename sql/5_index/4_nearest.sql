@@ -95,7 +95,7 @@ begin
         return null;
     end if;
     rest := exceptions(r);
-    near := near_probe(i, r.vector, rest.hidden);
+    near := near_probe(i, probed(r), rest.hidden);
     if near.sign is null then
         return null;
     end if;
@@ -114,6 +114,6 @@ begin
         return null;
     end if;
     rest := exceptions(r);
-    near := near_probe(i, r.vector, rest.hidden);
+    near := near_probe(i, probed(r), rest.hidden);
     return case when near.sign is not null then (sift(near, least(euclidean_radius(r, radius), 1e30))).ids || rest.loose end;
 end $$;

@@ -24,10 +24,13 @@ begin
 end $$;
 
 -- Negative rows, sums and squares take rows out.
-create or replace function cbidr_engine.add_to_sums(descriptor int, rows bigint, sums float8[], squares float8) returns void
+create or replace function cbidr_engine.add_to_sums(
+    descriptor int, rows bigint, sums float8[], squares float8, shortest float8, longest float8)
+returns void
 language sql set search_path from current as $$
     update indexes i
     set rows = i.rows + $2, squares = i.squares + $4, churned_squares = i.churned_squares + abs($4),
+        shortest = least(i.shortest, $5), longest = greatest(i.longest, $6),
         sums = array(select coalesce(old, 0) + change from unnest(i.sums, $3) as pair(old, change))
     where i.descriptor = $1;
     -- Values too small for float32 would be an error, not a zero.

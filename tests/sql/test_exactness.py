@@ -70,6 +70,27 @@ def test_the_index_is_used_and_spares_most_vectors(db, url, large):
     large.check(25)
 
 
+@pytest.mark.parametrize("length", [1, 40])
+def test_cosine_takes_the_index_while_all_rows_have_one_length(db, url, length):
+    world = World(db, seed=9, dimensions=100).create(1500)
+    db.execute("update cases set v = l2_normalize(v) * array_fill(%s::real, '{100}')::vector", [length])
+    drain(url)
+    build_index(url)
+
+    def blocks_read():
+        with counting_reads(db) as reads:
+            world.check(10, distance="cosine")
+        return reads["blocks"]
+
+    assert blocks_read() > 0
+    world.insert(100)  # of other lengths, but still in the tail
+    drain(url)
+    assert blocks_read() > 0
+    world.insert(200)
+    drain(url)
+    assert blocks_read() == 0
+
+
 def test_scores_equal_pymcdm(db, url):
     world = World(db, seed=3).create(600)
     drain(url)
