@@ -92,8 +92,7 @@ begin
         listed := affordable(profiles.rows, looked_at);
         places := array(select best_places(near, profiles.ids[:listed], profiles.distances[:listed], box, sketches));
         list := extend(list, r, likely.ids[:4] || selected(r, hopeful(
-            joined(likely, refine(near, places, 'infinity')),
-            near, profiles, box, 0), seeds));
+            joined(likely, refine(near, places, 'infinity')), near, profiles, box, 0), seeds));
         box := box_of(list, r.weights);
         score := kth_score(list, r);
         if score is not null then
@@ -154,6 +153,36 @@ begin
     return extend(list, r, selected(r, ids));
 end $$;
 
+-- Extends `list` until it holds the k best selected rows, and the least image distance. Null if they are hard to find.
+create or replace function cbidr_engine.best_rows(
+    r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, profiles cbidr_engine.profiles)
+returns cbidr_engine.shortlist
+language plpgsql stable as $$
+declare
+    few bigint[] := case when is_narrow(r, near.rows) then few_selected(r, 4 * near.rows) end;
+    best shortlist;
+    nearest float8;
+begin
+    if few is not null then
+        best := extend(list, r, few);
+    elsif r.weights[1] > 0 and (box_of(list, r.weights)).clinical_range = 0 then  -- the nearest are the best
+        best := extreme_rows(r, near, list);
+    else
+        best := likely_best(r, near, list, profiles);
+        if best.ids is not null then
+            return case when r.approximate then best else proved_best(r, near, best, profiles) end;
+        end if;
+        few := few_selected(r, 4 * near.rows);
+        best := case when few is not null then extend(list, r, few) end;
+    end if;
+    if best.image_spread is null or not selects(r) then
+        return best;
+    end if;
+    nearest := kth_distance(extreme_rows(bare(r), near, null), 1, 1);
+    best.image_spread := merge(best.image_spread, row(0, nearest, nearest));
+    return case when nearest is not null then best end;
+end $$;
+
 -- Of the rows in blocks. The order of the best hardly depends on it, so an approximate answer spends little here.
 create or replace function cbidr_engine.farthest_distance(r cbidr_engine.request, far cbidr_engine.probe) returns float8
 language plpgsql stable as $$
@@ -173,11 +202,8 @@ declare
     squares float8;
     near probe;
     farthest float8;
-    nearest float8;
     profiles profiles;
     list shortlist;
-    seeded shortlist;
-    few bigint[];
 begin
     if i.descriptor is null or (r.vector is not null and r.distance <> 'euclidean') or i.coding <> coding_of(r.collection) then
         return null;
@@ -199,15 +225,5 @@ begin
         return extend(list, r, first_by_profile(r, profiles, rest.hidden, i.rows));
     end if;
 
-    few := case when is_narrow(r, i.rows) then few_selected(r, 4 * i.rows) end;
-    if few is null then
-        seeded := likely_best(r, near, list, profiles);
-        if seeded.ids is not null then
-            return case when r.approximate then seeded else proved_best(r, near, seeded, profiles) end;
-        end if;
-        few := few_selected(r, 4 * i.rows);
-    end if;
-    nearest := case when few is not null then kth_distance(extreme_rows(bare(r), near, null), 1, 1) end;
-    list.image_spread := merge(list.image_spread, row(0, nearest, nearest));
-    return case when nearest is not null then extend(list, r, few) end;
+    return best_rows(r, near, list, profiles);
 end $$;
