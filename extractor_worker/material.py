@@ -46,7 +46,7 @@ class Material:
     @property
     def untrained(self) -> dict[str, Any]:
         """Those that no training made, less the earlier versions that are kept as a trained one's input."""
-        return {row.name: row for row in self.engine.rows("meta_descriptors", self.collection)}
+        return {row.name: row for row in self.engine.rows("untrained_descriptors", self.collection)}
 
     @property
     def default(self) -> str:

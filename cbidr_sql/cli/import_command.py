@@ -68,7 +68,7 @@ def _kinds(_context: click.Context, _option: click.Parameter, pairs: tuple[str, 
 @click.option("--concepts", metavar="A,B", multiple=True, callback=_names, help="Columns of concepts to tag with.")
 @click.option("--no-concept", metavar="TEXT", multiple=True, help="A value that means no tag, such as 'No Finding'.")
 @click.option("--vocabulary", type=_FILE, help="A table of each concept's name and semantic type.")
-@click.option("--preset", metavar="mammogram|lung-ct", help="Descriptors and settings for that kind of image.")
+@click.option("--preset", metavar="NAME", help="Descriptors and settings: mammogram, mammogram-paper or lung-ct.")
 @click.option("--descriptor", "descriptors", metavar="D", multiple=True, help="A descriptor to compute.")
 @click.option("--link", is_flag=True, help="Store each file's path, not its bytes.")
 @click.option("--listed-only", is_flag=True, help="Leave out images that have no row in the table.")

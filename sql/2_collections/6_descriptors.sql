@@ -9,6 +9,14 @@ create or replace function cbidr_engine.kept_name(d cbidr_engine.descriptors) re
 language sql immutable
 return d.extractor || '@' || d.version::text;
 
+-- Those in use that no training made, less the kept versions.
+create or replace function cbidr_engine.untrained_descriptors(collection int) returns setof cbidr_engine.descriptors
+language sql stable parallel safe as $$
+    select * from cbidr_engine.descriptors d
+    where d.collection = $1 and d.state = 'active' and d.recipe is null and d.name is distinct from cbidr_engine.kept_name(d)
+    order by d.place
+$$;
+
 -- A descriptor that others are computed from must stay as it is.
 create or replace function cbidr_engine.check_unused(c cbidr_engine.collection, name text) returns void
 language plpgsql stable as $$

@@ -212,7 +212,7 @@ begin
         c := collection_of(collection);
         c.settings := settings_for(c, subject, null);
         criteria := coalesce(criteria_in_force(c), (
-            select jsonb_agg(jsonb_build_object('descriptor', d.name) order by d.place) from meta_descriptors(c.id) d),
+            select jsonb_agg(jsonb_build_object('descriptor', d.name) order by d.place) from untrained_descriptors(c.id) d),
             '[{"descriptor": "clinical"}]');
     end if;
     if not criteria @> '[{"descriptor": "clinical"}]' and nullif(clinical, 'null') <> '{}' then

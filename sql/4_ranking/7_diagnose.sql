@@ -81,11 +81,28 @@ create or replace function cbidr_engine.twin_radius() returns float8
 language sql immutable parallel safe
 return 1e-3;
 
+-- Whether the query's row, or another of its patient, is among those whose `id` the statement `listing` gives.
+create or replace function cbidr_engine.own_case_among(r cbidr_engine.request, listing text) returns boolean
+language plpgsql stable as $$
+declare
+    c collection := r.collection;
+    seen boolean;
+begin
+    if r.own_id is null then
+        return false;
+    end if;
+    execute format('select exists (select from (%4$s) t where t.id = $1) or exists ('
+                   'select from only %1$s own, only %1$s s, (%4$s) t where own.%2$I = $1 and s.%3$I = own.%3$I and t.id = s.%2$I)',
+                   c.source, c.key, case when has_column_privilege(c.source, c.patient, 'select') then c.patient else c.key end, listing)
+    into seen using r.own_id;
+    return seen;
+end $$;
+
 -- Whether the descriptor was trained on the query's row, its patient, or the same image.
 create or replace function cbidr_engine.was_trained_on(r cbidr_engine.request, list cbidr_engine.shortlist) returns boolean
 language plpgsql stable as $$
 declare
-    c collection := r.collection;
+    trained text := store('trained', (r.descriptor).id);
     twins bigint[];
     seen boolean;
 begin
@@ -98,12 +115,8 @@ begin
         list := measure(r, maybe_within(r, twin_radius()));
     end if;
     twins := array(select id from unnest(list.ids, list.image) as x(id, image) where image < twin_radius());
-    execute format('select exists (select from %s where id = any($1)) or %s', store('trained', (r.descriptor).id),
-        case when c.patient is null or r.own_id is null or not has_column_privilege(c.source, c.patient, 'select') then 'false'
-        else format('exists (select from only %1$s own, only %1$s s, %2$s t where own.%3$I = $2 and s.%4$I = own.%4$I and t.id = s.%3$I)',
-                    c.source, store('trained', (r.descriptor).id), c.key, c.patient) end)
-    into seen using twins || r.own_id, r.own_id;
-    return seen;
+    execute format('select exists (select from %s where id = any($1))', trained) into seen using twins;
+    return seen or own_case_among(r, 'select id from ' || trained);
 end $$;
 
 create or replace function cbidr_engine.label_sql(c cbidr_engine.collection) returns text

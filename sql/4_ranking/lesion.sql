@@ -3,8 +3,8 @@
 -- Of several, the one that searches use. Null if the collection has none.
 create or replace function cbidr_engine.location_descriptor(c cbidr_engine.collection) returns cbidr_engine.descriptors
 language sql stable set search_path from current as $$
-    select d from descriptors d
-    where d.collection = c.id and d.state = 'active' and d.name = d.extractor and 'overlap' = any(d.distances)
+    select d from untrained_descriptors(c.id) d
+    where 'overlap' = any(d.distances)
     order by (d.name = c.settings->>'descriptor' or c.settings->'criteria' @> jsonb_build_array(jsonb_build_object('descriptor', d.name)))
              is true desc, d.place
     limit 1

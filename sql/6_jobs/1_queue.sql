@@ -122,3 +122,14 @@ return exists (
         -- A job that only gave way to another is as good as due, unless something holds the collection up.
         or not exists (select from cbidr_engine.jobs held
                        where held.collection = j.collection and held.state = 'queued' and held.message is not null))));
+
+-- `watching`: a job of the watch lanes is open. `working`: one that keeps a worker from being idle, which a job that
+-- comes round by the clock does not.
+create or replace function cbidr_engine.open_work(out due boolean, out working boolean, out watching boolean)
+language sql stable set search_path from current as $$
+    with open as not materialized (
+        select j.*, k.lane = 'watch' as watches, k.awaited from jobs j join job_kinds k on k.name = j.kind
+        where j.state in ('queued', 'running') and (j.message is null or j.not_before <= now()))
+    select due, due and exists (select from open where awaited or not watches), due and exists (select from open where watches)
+    from has_due_work() due
+$$;

@@ -78,8 +78,8 @@ declare
 begin
     for fit in
         select d.id, d.name, (m.parameters->>'images')::int as images
-        from descriptors d join extractors e on e.name = d.name join models m on m.descriptor = d.id and m.kind = 'extractor'
-        where d.collection = $1 and d.extractor = e.name and d.state = 'active' and (m.parameters->>'images')::int < e.sample
+        from untrained_descriptors($1) d join extractors e on e.name = d.extractor join models m on m.descriptor = d.id and m.kind = 'extractor'
+        where (m.parameters->>'images')::int < e.sample
           and not exists (select from descriptors x where x.collection = $1 and x.name = d.name and x.state = 'building')
     loop
         execute format('select count(*) = $1 from (select id from %s limit $1) as first', store('vectors', fit.id))
@@ -95,9 +95,8 @@ create or replace function cbidr_engine.start_refits(collection int, all_void bo
 language plpgsql security definer set search_path = pg_catalog, cbidr_engine, pg_temp as $$
 begin
     perform lock_upkeep(collection);
-    perform add_untrained(collection_by_id($1), d.name, true) from descriptors d
-    where d.collection = $1 and d.state = 'active' and d.name = d.extractor
-      and case when all_void
+    perform add_untrained(collection_by_id($1), d.name, true) from untrained_descriptors($1) d
+    where case when all_void
           then exists (select from models m join descriptors x on x.id = m.descriptor
                        where x.collection = $1 and x.name = d.name and m.kind = 'extractor')
           else d.name in (select outgrown_fits($1)) end;

@@ -1,19 +1,11 @@
 -- Associating each class with a perceptual parameter: Algorithm 1 of Bedo et al. (2016).
 
-insert into cbidr_engine.job_kinds (name, priority, lane, due, awaited) values ('associate', 55, 'bulk', 'needs_association', true);
-
--- A descriptor trained on the labels takes no part: its own rows would all be hits.
-create or replace function cbidr_engine.meta_descriptors(collection int) returns setof cbidr_engine.descriptors
-language sql stable parallel safe as $$
-    select * from cbidr_engine.descriptors d
-    where d.collection = $1 and d.state = 'active' and d.recipe is null and coalesce(d.extractor, d.name) = d.name order by d.place
-$$;
-
 -- Each descriptor with its own distances, the configured ones, and those that the table's owner added.
+-- A trained one takes no part: its own rows would all be hits.
 create or replace function cbidr_engine.parameters(collection int) returns table (descriptor int, name text, distance text)
 language sql stable set search_path from current as $$
     select d.id, d.name, x.name
-    from collections c join pg_class t on t.oid = c.source, meta_descriptors(c.id) d, distances x
+    from collections c join pg_class t on t.oid = c.source, untrained_descriptors(c.id) d, distances x
     where c.id = $1 and case
         when x.name = any(d.distances) or c.configured->'distances' ? x.name or x.owner = pg_get_userbyid(t.relowner) then suits(d, x) end
     order by d.place, array_position(d.distances, x.name), x.name
@@ -224,7 +216,7 @@ begin
         return false;
     elsif exists (select from learned l where l.collection = $1 and l.stale) then
         return true;  -- a deleted patient is forgotten at once
-    elsif not exists (select from meta_descriptors($1)) then
+    elsif not exists (select from untrained_descriptors($1)) then
         return false;
     end if;
     select * into m from meta_learners x where x.collection = $1;

@@ -4,7 +4,7 @@
 create or replace function cbidr_engine.learning_for(collection int) returns jsonb
 language sql stable set search_path from current as $$
     select jsonb_build_object(
-        'descriptors', array(select d.id from meta_descriptors($1) d
+        'descriptors', array(select d.id from untrained_descriptors($1) d
                              where m.learned_for->'descriptors' @> to_jsonb(d.id) or (d.queued and not is_arriving($1))),
         'association', association($1), 'relearn_after', coalesce(c.configured->'relearn_after', '100'))
     from collections c left join meta_learners m on m.collection = c.id where c.id = $1

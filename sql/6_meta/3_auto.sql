@@ -8,7 +8,7 @@ declare
 begin
     select m.id, m.parameters into elm.id, elm.parameters
     from models m where m.collection = $1 and m.kind = 'elm' and m.in_use
-      and m.parameters->'inputs' <@ (select jsonb_agg(d.id) from meta_descriptors($1) d);
+      and m.parameters->'inputs' <@ (select jsonb_agg(d.id) from untrained_descriptors($1) d);
     return elm;
 end $$;
 
@@ -52,7 +52,7 @@ declare
     choice record;
     advised request;
 begin
-    if elm.id is null or (subject.like_vector is not null and (select count(*) from meta_descriptors(c.id)) > 1) then
+    if elm.id is null or (subject.like_vector is not null and (select count(*) from untrained_descriptors(c.id)) > 1) then
         if not asked then
             return r;
         end if;
@@ -92,20 +92,9 @@ end $$;
 
 -- Whether the ELM has learned the query's row, or another of its patient.
 create or replace function cbidr_engine.has_learned(r cbidr_engine.request) returns boolean
-language plpgsql stable as $$
-declare
-    c collection := r.collection;
-    seen boolean;
-begin
-    if r.advice is null or r.own_id is null then
-        return false;
-    end if;
-    execute format('select exists (select from only %1$s own, only %1$s s, learned l '
-                   'where own.%2$I = $2 and s.%3$I = own.%3$I and (l.collection, l.id) = ($1, s.%2$I)) '
-                   'or exists (select from learned l where (l.collection, l.id) = ($1, $2))', c.source, c.key, coalesce(c.patient, c.key))
-    into seen using c.id, r.own_id;
-    return seen;
-end $$;
+language sql stable
+return case when r.advice is null then false
+            else cbidr_engine.own_case_among(r, format('select id from learned where collection = %s', (r.collection).id)) end;
 
 create or replace function cbidr.opinion(
     collection regclass, like_id bigint default null, like_upload bigint default null, like_vector vector default null,

@@ -8,17 +8,6 @@ create or replace function cbidr_engine.needs_following(collection int) returns 
 language sql stable
 return exists (select from cbidr_engine.links l where l.collection = needs_following.collection and l.asked is null and l.next_sync <= now());
 
--- `watching`: a job of the watch lanes is open. `working`: one that keeps a worker from being idle, which a job that
--- comes round by the clock does not.
-create or replace function cbidr_engine.open_work(out due boolean, out working boolean, out watching boolean)
-language sql stable set search_path from current as $$
-    with open as not materialized (
-        select j.*, k.lane = 'watch' as watches, k.awaited from jobs j join job_kinds k on k.name = j.kind
-        where j.state in ('queued', 'running') and (j.message is null or j.not_before <= now()))
-    select due, due and exists (select from open where awaited or not watches), due and exists (select from open where watches)
-    from has_due_work() due
-$$;
-
 -- Starts a round if one is due. No row if the collection is no longer linked.
 create or replace function cbidr_engine.begin_sync(collection int)
 returns table (source oid, archive int, pacs text, listing text, asked timestamptz, round timestamptz)
