@@ -288,3 +288,15 @@ def test_what_is_learned_shows_only_to_those_who_see_everything(db, robot, world
         assert not world.client.diagnose("cases", **query)[0].calibrated
         with refused("42501", "evaluate"):
             world.client.submit("cases", "evaluate")
+
+
+def test_a_refused_embedding_stays_out_for_a_reader_without_the_image(db, url, client):
+    db.execute("create table cases (id int primary key, image bytea, v vector(2))")
+    db.execute("insert into cases (id, v) values (1, '[0,0]'), (2, '[1,0]'), (3, '[3,0]'), (4, '[1e30,0]')")
+    client.attach("cases", image="image", embedding="v", descriptors=[])
+    db.execute("grant select (id, v) on cases to doctor")
+    drain(url)
+    with acting_as(db, "doctor"):
+        found = client.search("cases", like_vector=[0, 0], descriptor="v")
+        assert [(row.id, round(row.score, 6)) for row in found] == [(1, 1), (2, 0.666667), (3, 0)]
+        assert [row.id for row in client.knn("cases", like_vector=[0, 0], descriptor="v")] == [1, 2, 3]
