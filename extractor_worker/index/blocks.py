@@ -58,7 +58,9 @@ def _split(items: NDArray[Any], labels: Rows) -> list[NDArray[Any]]:
 
 def choose_anchors(sketches: Floats, count: int) -> Floats:
     """Points that queries tend to lie near."""
-    return np.resize(_means(sketches, min(count, len(sketches))), (count, sketches.shape[1]))
+    anchors = np.resize(_means(sketches, min(count, len(sketches))), (count, sketches.shape[1]))
+    anchors[np.abs(anchors) < 1e-20] = 0  # a search multiplies them, and in pgvector an underflow is an error
+    return anchors
 
 
 def _means(points: Floats, count: int, rounds: int = 8) -> Floats:

@@ -176,3 +176,13 @@ def test_searching_writes_nothing(db, url):
         db.execute("set transaction read only")
         world.check(4)
         assert one(db, "select pg_current_xact_id_if_assigned()") is None
+
+
+def test_a_component_at_the_edge_of_float32_does_not_underflow(db, url, client):
+    db.execute("create table cases (id int primary key, v vector(2))")
+    db.execute("insert into cases select n, array[n, 1.4e-45 * (n % 7)]::real[] from generate_series(1, 64) n")
+    client.attach("cases", embedding="v")
+    drain(url)
+    build_index(url)
+    for id in range(1, 65):
+        assert [row.id for row in client.knn("cases", like_vector=[id + 0.25, 0], k=1)] == [id]
