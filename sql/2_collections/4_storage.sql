@@ -111,7 +111,13 @@ begin
         -- A null cause means that there was nothing to describe.
         perform create_store(store('skips', new.id),
             'id bigint, descriptor int, cause text, at timestamptz not null default now(), primary key (id, descriptor)',
-            new.id, '{key,image,frame,region,embedding}', true);
+            new.id, '{key}', true);
+        -- Who may read a descriptor must see its skips, or a scan would rank the wrong rows; nobody else may.
+        execute format(
+            'create policy by_descriptor on %s as restrictive for select to cbidr_reader using ('
+            '(select pg_has_role(''cbidr_worker'', ''usage'')) or descriptor in (select d.id from cbidr_engine.descriptors d '
+            'where d.collection = %s and cbidr_engine.may_read(d.collection, cbidr_engine.descriptor_roles(d), false)))',
+            store('skips', new.id), new.id);
         perform execute_here(format('select write_log_function(%s, ''id'')', new.id));  -- the real key goes in once the triggers exist
         perform write_descriptor_view(new);
     elsif tg_op = 'DELETE' then

@@ -15,8 +15,6 @@ begin
           and t.oid = c.source and a.attrelid = c.source and a.attname = c.embedding::name and a.atttypid = 'vector'::regtype
           and (a.attstorage = 'p' or pg_relation_size(t.reltoastrelid) = 0)) then
         return null;
-    elsif not may_read(c.id, '{key,image,frame,region,embedding}'::text[], false) then  -- refusals are hidden from this caller
-        return null;
     end if;
     execute format('select exists (select from %s where descriptor = $1 and cause is not null)', store('skips', c.id))
     into refused using descriptor;

@@ -36,6 +36,11 @@ begin
     return case when cardinality(ids) <= few then ids end;
 end $$;
 
+-- Each of k results costs the index as much as a scan of about forty rows.
+create or replace function cbidr_engine.wants_many(r cbidr_engine.request, indexed bigint) returns boolean
+language sql immutable parallel safe
+return r.k > greatest(indexed / 40, 100);
+
 -- How many blocks to look in for the k most extreme rows. An approximate answer looks no further, so it takes more.
 create or replace function cbidr_engine.blocks_for(r cbidr_engine.request, indexed bigint) returns int
 language sql stable parallel safe
@@ -91,7 +96,7 @@ declare
     rest record;
     near probe;
 begin
-    if i.descriptor is null or r.vector is null or is_narrow(r, i.rows) then
+    if i.descriptor is null or r.vector is null or wants_many(r, i.rows) or is_narrow(r, i.rows) then
         return null;
     end if;
     rest := exceptions(r);

@@ -205,7 +205,8 @@ declare
     profiles profiles;
     list shortlist;
 begin
-    if i.descriptor is null or (r.vector is not null and r.distance <> 'euclidean') or i.coding <> coding_of(r.collection) then
+    if i.descriptor is null or wants_many(r, i.rows) or (r.vector is not null and r.distance <> 'euclidean')
+            or i.coding <> coding_of(r.collection) then
         return null;
     end if;
     rest := exceptions(r);

@@ -21,7 +21,7 @@ def test_formats_are_known_by_their_first_bytes():
 
 
 @pytest.mark.parametrize(
-    "data", [b"%PDF-1.7", b"BMI,age,sex,smoker\n", b"P1 benign\n", b"\0\5\x16\7", gzip.compress(bytes(999))]
+    "data", [b"%PDF-1.7", b"BMI,age,sex,smoker\n", b"P1 benign\n", b"\0\5\x16\7", gzip.compress(bytes(999), mtime=0)]
 )
 def test_other_files_are_not_images(data):
     assert recognise(data) is None

@@ -300,3 +300,16 @@ def test_a_refused_embedding_stays_out_for_a_reader_without_the_image(db, url, c
         found = client.search("cases", like_vector=[0, 0], descriptor="v")
         assert [(row.id, round(row.score, 6)) for row in found] == [(1, 1), (2, 0.666667), (3, 0)]
         assert [row.id for row in client.knn("cases", like_vector=[0, 0], descriptor="v")] == [1, 2, 3]
+
+
+def test_a_reader_sees_the_failures_of_just_those_descriptors_that_it_may_read(db, url, client):
+    db.execute("create table cases (id int primary key, image bytea, v vector(2))")
+    db.execute("insert into cases values (1, 'no image', '[1e30,0]')")
+    client.attach("cases", image="image", embedding="v", descriptors=["histogram"])
+    drain(url)
+    skips = one(db, "select cbidr_engine.store('skips', id) from cbidr_engine.collections")
+    for columns, descriptors in [("id", []), ("v", ["v"]), ("image", ["histogram", "v"])]:
+        db.execute(f"grant select ({columns}) on cases to doctor")
+        with acting_as(db, "doctor"):
+            assert one(db, "select array(select descriptor from cbidr.failures order by 1)") == descriptors
+            assert one(db, f"select count(*) from {skips}") == len(descriptors)

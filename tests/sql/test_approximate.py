@@ -1,9 +1,9 @@
-"""exact => false: nearly the same rows, for less reading, and always k of them."""
+"""exact => false: nearly the same rows, for less work, and always k of them."""
 
 import numpy as np
 import pytest
 
-from tests.support.engine import build_index, counting_reads, drain
+from tests.support.engine import build_index, drain, one
 from tests.support.reference import Reference
 from tests.support.world import World
 
@@ -11,26 +11,27 @@ from tests.support.world import World
 @pytest.fixture
 def world(db, url):
     world = World(db, seed=11, dimensions=100)
-    world.centres *= 0.1  # clusters that lie apart would make the exact answer as cheap
+    world.centres *= 0.1  # clusters that lie apart would make it too easy
     world.create(12_000)
     drain(url)
     return world
 
 
-def test_it_finds_nearly_all_of_the_best_and_reads_less(db, world):
-    recalls, rows_read = [], {True: 0, False: 0}
+def test_it_finds_nearly_all_of_the_best_without_sifting_the_blocks(db, world):
+    calls = "select coalesce(sum(calls), 0) from pg_stat_xact_user_functions where funcname = %s"
+    queries = []
     for _ in range(12):
         image = {"like_vector": world.vector()}
         both = image | {"clinical": world.clinical(0), "weights": world.pick([[1, 1], [7, 3], [9, 1]])}
-        for operator, query in [(world.client.knn, image), (world.client.search, both)]:
-            found = {}
-            for exact in rows_read:
-                with counting_reads(db) as reads:
-                    found[exact] = {row.id for row in operator("cases", exact=exact, **query)}
-                rows_read[exact] += reads["bounds"] + reads["blocks"] + reads["slots"]
-            recalls.append(len(found[True] & found[False]) / 10)
-    assert np.mean(recalls) >= 0.97
-    assert 0 < rows_read[False] < 0.8 * rows_read[True]
+        queries += [(world.client.knn, image), (world.client.search, both)]
+    db.execute("set track_functions = 'pl'")
+    with db.transaction():
+        found = [{row.id for row in operator("cases", exact=False, **query)} for operator, query in queries]
+        assert one(db, calls, "likely_rows") >= len(queries)
+        assert one(db, calls, "sift") == 0
+        best = [{row.id for row in operator("cases", **query)} for operator, query in queries]
+        assert one(db, calls, "sift") >= len(queries)
+    assert np.mean([len(a & b) / 10 for a, b in zip(found, best, strict=True)]) >= 0.97
 
 
 def test_it_gives_k_live_selected_rows_with_their_true_distances(db, url):
