@@ -14,6 +14,7 @@ language plpgsql volatile as $$
 declare
     few float8 := greatest(indexed * sqrt(r.k) / 1000, 2000);
     plan jsonb;
+    expected float8;
 begin
     if cardinality(r.among) < few then
         return true;
@@ -22,8 +23,9 @@ begin
     end if;
     execute format('explain (format json) select from only %s s where %s', (r.collection).source, r.filter)
     into plan using null::jsonb, r.operands;
-    return (plan #>> '{0,Plan,Plan Rows}')::float8 < case when (plan #>> '{0,Plan,Total Cost}')::float8 < 3 * few then few
-                                                          else indexed * r.k / 4000.0 end;
+    expected := plan #>> '{0,Plan,Plan Rows}';
+    -- In the planner's units, about a page each: a listed row costs 3 to measure, and a neighbour that fails the filter 25.
+    return (plan #>> '{0,Plan,Total Cost}')::float8 + 3 * expected < greatest(3 * few, 25.0 * r.k * indexed / greatest(expected, 1));
 end $$;
 
 -- All selected rows if they are few enough to read in full, and else null.
@@ -68,15 +70,13 @@ begin
             return list;
         end if;
         exit when radius is not null and (round > 1 or not r.approximate);
-        few := case when round = 2 then few_selected(r, p.rows) end;
-        if few is not null then
-            return extend(list, r, few);
-        elsif round > 1 and sketches > p.rows / 64 then
-            return null;
+        if round > 1 and sketches > p.rows / 48 then
+            few := few_selected(r, p.rows);
+            return case when few is not null then extend(list, r, few) end;
         end if;
-        blocks := least(blocks * 2, 1e6);
-        sketches := least(sketches * 8, 1e7);
-        seeds := least(seeds * 4, 1e6);
+        sketches := least(sketches * 4, 1e7);
+        blocks := least(greatest(blocks * 2, sketches / 20), 1e6);
+        seeds := least(seeds * 2, 1e6);
     end loop;
 
     passed := sift(p, radius);

@@ -83,6 +83,7 @@ declare
     listed int;
     score float8;
     radii float8[];
+    work float8;
 begin
     for round in 1..20 loop
         likely := likely_rows(near, blocks, sketches);
@@ -97,15 +98,20 @@ begin
         score := kth_score(list, r);
         if score is not null then
             radii := open_radii(box, score, profiles);
+            work := case when r.approximate is not true then (cheapest_reading(near, profiles, radii, list, 0)).work end;
+            -- A filter that bars the near profiles leaves a low score, and each row above it would have to be tested.
+            if selects(r) and work > 2 * near.rows + 1e5 and (round > 1 or sketches > near.rows / 64) then
+                return null;
+            end if;
             exit when sketches > near.rows / 64 or case when r.approximate
                 -- No row of a profile that was passed over can win, unless it is as near as those that were read.
                 then (radii[listed + 1] > 1.05 * likely.reaches[cardinality(likely.reaches) * 3 / 4] * near.scale) is not true
-                else (cheapest_reading(near, profiles, radii, list, 0)).work < near.rows / 3 + 100 * sketches end;
+                else work < near.rows / 3 + 100 * sketches end;
         elsif round > 1 or sketches > near.rows / 64 then
             return null;
         end if;
-        blocks := least(blocks * 2, 1e6);
         sketches := least(sketches * 4, 1e7);
+        blocks := least(greatest(blocks * 2, sketches / 20), 1e6);
         looked_at := looked_at * 4;
         seeds := least(seeds * 2, 1e6);
     end loop;
