@@ -77,13 +77,24 @@ begin
     return passed;
 end $$;
 
--- The rows that may lie at `distance`, or on the probe's side of it.
+-- The rows that may lie at `distance`, or on the probe's side of it. Null where a scan would be quicker, as for a query
+-- that is unlike every row.
 create or replace function cbidr_engine.sift(p cbidr_engine.probe, distance float8) returns cbidr_engine.sieved
 language plpgsql stable as $$
 declare
     reach float8 := reach(p.sign, p.scale, p.slack, distance);
+    places int[] := places_within(p, reach);
+    count int := cardinality(places);
+    passing float8;
 begin
-    return refine(p, places_within(p, reach), reach);
+    if count > p.rows / 4 + 3000 then
+        passing := cardinality((refine(p, array(select places[n] from generate_series(1, count, count / 100) n), reach)).ids) / 100.0;
+        -- Beside a row of a scan, a fine sketch costs half, and a vector read by its id three times as much.
+        if count * (0.5 + 3 * passing) > 0.8 * p.rows then
+            return null;
+        end if;
+    end if;
+    return refine(p, places, reach);
 end $$;
 
 -- Those of the sieved rows that may do so for a tighter `distance`.

@@ -49,7 +49,7 @@ language sql stable parallel safe
 return least(4 + r.k / 8 + sqrt(indexed) * (r.k / 10::float8) ^ 0.3
              * case when r.approximate is not true then 0.04 when cbidr_engine.selects(r) then 0.4 else 0.2 end, 1e6);
 
--- Extends `list` until it holds the k most extreme selected rows. Null if seeds are too hard to find.
+-- Extends `list` until it holds the k most extreme selected rows. Null where a scan would be quicker.
 create or replace function cbidr_engine.extreme_rows(r cbidr_engine.request, p cbidr_engine.probe, list cbidr_engine.shortlist)
 returns cbidr_engine.shortlist
 language plpgsql stable as $$
@@ -80,8 +80,9 @@ begin
     end loop;
 
     passed := sift(p, radius);
-    -- The best of the rest usually tighten the radius enough to spare most of the others.
-    if cardinality(passed.ids) > 50 + 4 * seeds then
+    if passed.ids is null then
+        return null;
+    elsif cardinality(passed.ids) > 50 + 4 * seeds then  -- the best of them tighten the radius, and spare most of the others
         list := extend(list, r, selected(r, passed.ids, 2 * seeds));
         passed.ids := still_within(passed, p, euclidean_radius(r, kth_distance(list, p.sign, r.k)));
     end if;
@@ -114,11 +115,13 @@ declare
     i indexes := usable_index(r);
     rest record;
     near probe;
+    ids bigint[];
 begin
     if i.descriptor is null or r.vector is null then
         return null;
     end if;
     rest := exceptions(r);
     near := near_probe(i, probed(r), rest.hidden);
-    return case when near.sign is not null then (sift(near, least(euclidean_radius(r, radius), 1e30))).ids || rest.loose end;
+    ids := case when near.sign is not null then (sift(near, least(euclidean_radius(r, radius), 1e30))).ids end;
+    return case when ids is not null then ids || rest.loose end;
 end $$;

@@ -121,6 +121,7 @@ end $$;
 -- Extends a list that has a k-th score until it holds the nearest row and the k best selected rows.
 -- Near profiles are few and have wide radii, so their rows are read. The rest share one narrow radius, and the
 -- blocks' sieve with the nearest row. That row moves the radii, so the sieve may have to be widened.
+-- Null where a scan would be quicker.
 create or replace function cbidr_engine.proved_best(
     r cbidr_engine.request, near cbidr_engine.probe, list cbidr_engine.shortlist, profiles cbidr_engine.profiles)
 returns cbidr_engine.shortlist
@@ -143,6 +144,9 @@ begin
         exit when sifted >= greatest(radii[listed + 1], box.image_low);
         sifted := 1.002 * greatest(radii[listed + 1], box.image_low);
         passed := sift(near, sifted);
+        if passed.ids is null then
+            return null;
+        end if;
         list := extend(list, r, passed.ids[:10]);
         list := extend(list, r, still_within(passed, near, (list.image_spread).low));
     end loop;

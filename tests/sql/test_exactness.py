@@ -91,6 +91,21 @@ def test_cosine_takes_the_index_while_all_rows_have_one_length(db, url, length):
     assert blocks_read() == 0
 
 
+def test_a_query_unlike_every_row_is_left_to_the_scan(db, url):
+    world = World(db, seed=10, dimensions=450).create(5000)
+    drain(url)
+    reference = Reference(db)
+    query = {"like_vector": [0] * 400 + [10] * 50, "clinical": world.clinical(0)}
+    db.execute("set track_functions = 'pl'")
+    with db.transaction():
+        reference.check_search(world.client.search("cases", **query), **query)
+        called = one(db, "select array_agg(funcname::text) from pg_stat_xact_user_functions")
+    assert {"sift", "criteria_sql"} <= set(called)
+    del query["clinical"]
+    reference.check_knn(nearest := world.client.knn("cases", **query), **query)
+    assert len(world.client.within("cases", nearest[-1].distance + 10, **query)) == len(reference.vectors)
+
+
 def test_scores_equal_pymcdm(db, url):
     world = World(db, seed=3).create(600)
     drain(url)
