@@ -85,7 +85,7 @@ def measure(page: Page, films: list[Path], ids: list[int]) -> dict[str, list[lis
 
 @click.command()
 @folder_options
-@click.option("--rows", type=click.IntRange(100, 250_000), default=100_000, show_default=True)
+@click.option("--rows", type=click.IntRange(100, MILLION), default=100_000, show_default=True)
 @click.option("--queries", type=click.IntRange(1, 100), default=10, show_default=True)
 def main(data: Path, work: Path, rows: int, queries: int) -> None:
     films = sorted((data / "mammograms" / "images").glob("*.png"))
