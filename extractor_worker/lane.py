@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from datetime import timedelta
-from importlib import import_module
 
 import psycopg
 
@@ -13,6 +12,7 @@ from cbidr_sql.errors import one_line
 from cbidr_sql.sources.decoder import Decoder
 from extractor_worker.engine import Engine
 from extractor_worker.jobs import Job, JobFailed, JobGone
+from extractor_worker.loading import load_module
 
 LEASE = timedelta(minutes=1)
 LOCK_TIMEOUT = "2s"
@@ -83,7 +83,7 @@ class Lane(threading.Thread):
         try:
             if "long" in self.lanes and job.attempts > MAX_DEATHS:
                 raise JobFailed(f"its worker ended {MAX_DEATHS} times before it got on; it may need more memory")
-            kind = import_module(f"extractor_worker.jobs.{job.kind}")
+            kind = load_module(f"extractor_worker.jobs.{job.kind}")
             engine.learn_vectors()
             result = kind.run(job, engine, self._decoder)
             if "long" in self.lanes:  # it may have stored something of rows that were deleted meanwhile

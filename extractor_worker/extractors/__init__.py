@@ -14,11 +14,11 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from cbidr_sql.errors import Unavailable
+from extractor_worker.loading import load_module
 
 if TYPE_CHECKING:
     import numpy as np
@@ -55,7 +55,7 @@ _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def module(name: str) -> ModuleType:
-    return import_module(f"{__name__}.{name}")
+    return load_module(f"{__name__}.{name}")
 
 
 def digest(model: bytes) -> str:

@@ -9,15 +9,15 @@ Any other has `run(material, name, recipe, job, report)`, which stores what it m
 """
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from extractor_worker.learning.cases import Cases
+from extractor_worker.loading import load_module
 from extractor_worker.material import Material
 
 
 def of(recipe: Mapping[str, Any]) -> Any:
-    return import_module(f"{__name__}.{recipe['method']}")
+    return load_module(f"{__name__}.{recipe['method']}")
 
 
 def can_retrain(recipe: Mapping[str, Any] | None) -> bool:
